@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.data.features import Features
+from stagewise.data.spread import ALONE, Spread
 from stagewise.model.trees import LEAF, Trees
 
 
@@ -27,6 +28,7 @@ class Dataset:
     groups: NDArray[Any] | None = None  # codes of the queries, for a loss that ranks
     moments: NDArray[Any] | None = None  # they sort the rows for ordered boosting
     other_forms: tuple[Features, ...] = ()  # with target statistics from other permutations
+    spread: Spread = ALONE  # where other processes hold more of these rows
 
     def __len__(self) -> int:
         return len(self.target)
@@ -36,7 +38,7 @@ class Dataset:
         by_row = {name: getattr(self, name) for name in names}
         taken = {name: values[chosen] for name, values in by_row.items() if values is not None}
         rows = chosen if self.rows is None else self.rows[chosen]
-        return replace(self, rows=rows, **taken)
+        return replace(self, rows=rows, spread=self.spread.take(chosen), **taken)
 
     def extended(self, sources: Sequence[Sequence[int]], *forms: list[Any]) -> "Dataset":
         """With derived features at the end, in one form or more. None may have been dropped."""

@@ -1,0 +1,68 @@
+"""Rows that are spread over several processes, each of which runs the same fit on its own."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+T = TypeVar("T")
+
+
+class Collective:
+    """Combines what each process knows. All must make the same calls, in the same order.
+
+    This one serves a process that is alone.
+    """
+
+    size = 1
+
+    def combine(self, own: T, merge: Callable[[T, T], T]) -> T:
+        """Every process's value, merged in any order and grouping. All get the same result."""
+        return own
+
+    def add(self, counts: NDArray[np.int64]) -> None:
+        """Replace a contiguous array by its sum over the processes, modulo 2⁶⁴."""
+
+
+def _no_parts() -> NDArray[np.int64]:
+    return np.empty(0, np.int64)
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Where this process's rows stand among all. By default they are all."""
+
+    collective: Collective = field(default_factory=Collective)
+    sizes: NDArray[np.int64] = field(default_factory=_no_parts)  # of the table's parts, in order
+    own: NDArray[np.int64] = field(default_factory=_no_parts)  # ascending: the parts that lie here
+
+    @property
+    def is_alone(self) -> bool:
+        return self.collective.size == 1
+
+    def count(self, n_own: int) -> int:
+        """All the rows, of which `n_own` lie here."""
+        return n_own if self.is_alone else int(self.sizes.sum())
+
+    def numbers(self) -> NDArray[np.uint32]:
+        """Each own row's position among all, which keys its random draws. Empty if alone."""
+        if self.is_alone:
+            return np.empty(0, np.uint32)
+        sizes = self.sizes[self.own]
+        shifts = np.cumsum(self.sizes)[self.own] - np.cumsum(sizes)
+        return (np.repeat(shifts, sizes) + np.arange(sizes.sum())).astype(np.uint32)
+
+    def take(self, chosen: NDArray[Any]) -> "Spread":
+        """The spread of the rows that each process chooses of its own, in ascending order."""
+        if self.is_alone:
+            return self
+        sizes = np.zeros_like(self.sizes)
+        ends = np.searchsorted(chosen, np.cumsum(self.sizes[self.own]))
+        sizes[self.own] = np.diff(ends, prepend=0)
+        self.collective.add(sizes)
+        return replace(self, sizes=sizes)
+
+
+ALONE = Spread()
