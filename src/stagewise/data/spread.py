@@ -1,5 +1,6 @@
 """Rows that are spread over several processes, each of which runs the same fit on its own."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
@@ -53,6 +54,16 @@ class Spread:
         sizes = self.sizes[self.own]
         shifts = np.cumsum(self.sizes)[self.own] - np.cumsum(sizes)
         return (np.repeat(shifts, sizes) + np.arange(sizes.sum())).astype(np.uint32)
+
+    def sum(self, own: T) -> T:
+        """Of integers, or of floats that are `summable`."""
+        return self.collective.combine(own, operator.add)
+
+    def max(self, own: Any) -> Any:
+        return self.collective.combine(own, np.maximum)
+
+    def min(self, own: Any) -> Any:
+        return self.collective.combine(own, np.minimum)
 
     def take(self, chosen: NDArray[Any]) -> "Spread":
         """The spread of the rows that each process chooses of its own, in ascending order."""
