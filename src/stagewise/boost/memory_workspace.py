@@ -21,8 +21,8 @@ def starting_scores(train: Dataset, loss: Loss) -> Array:
     if train.start is not None:
         return np.zeros(train.start.shape[1])
     if train.offset is None:
-        return loss.best_constant(train.target, train.weight)
-    return loss.best_constant_beside(train.offset, train.target, train.weight)
+        return loss.best_constant(train.target, train.weight, train.spread)
+    return loss.best_constant_beside(train.offset, train.target, train.weight, train.spread)
 
 
 def make_finder(train: Dataset, settings: Settings, team: Team) -> SplitFinder:
@@ -51,6 +51,7 @@ class MemoryWorkspace:
         if validation is not None:
             self._validation_router = finder.router_for(validation.features, validation.rows)
             self._validation = self._scored(validation, self._validation_router)
+            self._validation.rows.validate()
 
         rows = self._train.rows
         self._sampler = RowSampler(rows, settings)
@@ -76,7 +77,7 @@ class MemoryWorkspace:
 
     def _scored(self, dataset: Dataset, router: Router) -> ScoreUpdate:
         rows = self._loss.scored_rows(
-            dataset.target, dataset.weight, self.base, self._team, dataset.groups
+            dataset.target, dataset.weight, self.base, self._team, dataset.groups, dataset.spread
         )
         if dataset.start is not None:
             rows.scores[:] = dataset.start.T

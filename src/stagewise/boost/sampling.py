@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.boost.settings import Settings
-from stagewise.losses.rows import LANES, ScoredRows, load_weights, of_output
+from stagewise.losses.rows import LANES, ScoredRows, load_weights, of_output, row_numbers
 from stagewise.runtime.kernels import inline, kernel
 from stagewise.runtime.random import random_bits, random_unit
 from stagewise.runtime.spans import F32
@@ -20,7 +20,6 @@ from stagewise.runtime.vector_memory import load_within, store_within
 from stagewise.runtime.vectors import (
     Lanes,
     convert,
-    lane_numbers,
     maximum,
     minimum,
     splat,
@@ -67,12 +66,18 @@ class RowSampler(Struct):
         run_lanes(self.rows.team, routine.bind(self), self.rows.n_lanes)
 
     def _probe(self, key: int) -> tuple[NDArray[Any], NDArray[Any]]:
-        gradient, hessian, n_rows = self.rows.gradient, self.rows.hessian, self.rows.n_rows
+        """Σg² and Σh² of the same few rows in every process."""
+        rows, spread = self.rows, self.rows.spread
+        n_rows = spread.count(rows.n_rows)
+        chosen = np.arange(min(n_rows, _PROBE_ROWS), dtype=np.uint32)
         if n_rows > _PROBE_ROWS:
-            chosen = random_bits(key ^ 0x5555_5555, np.arange(_PROBE_ROWS, dtype=np.uint32))
-            chosen %= n_rows
-            gradient, hessian = gradient.take(chosen, axis=1), hessian.take(chosen, axis=1)
-        return _squares(gradient), _squares(hessian)
+            chosen = random_bits(key ^ 0x5555_5555, chosen) % n_rows
+        is_here, own = spread.locate(chosen)
+        squares = np.zeros((2, len(chosen)))
+        for probed, values in zip(squares, (rows.gradient, rows.hessian), strict=True):
+            probed[is_here] = sum(np.square(values.take(own, axis=1), dtype=np.float64))
+        gradient_squares, hessian_squares = spread.sum(squares)
+        return gradient_squares, hessian_squares
 
     def _aim_goss(self, gradient_squares: NDArray[Any], hessian_squares: NDArray[Any]) -> None:
         """Rows that tie with the threshold count among the rest."""
@@ -95,10 +100,6 @@ class RowSampler(Struct):
         self.threshold, self.floor = np.inf, self.share * (_LEAST_PART if self.slope else 1)
 
 
-def _squares(values: NDArray[Any]) -> NDArray[Any]:
-    return np.square(values, dtype=np.float64).sum(axis=0)
-
-
 @inline
 def _apply_factor(sampler: RowSampler, row: int, factor: Lanes) -> None:
     rows = sampler.rows
@@ -113,7 +114,7 @@ def _apply_factor(sampler: RowSampler, row: int, factor: Lanes) -> None:
 def _draw_uniformly(sampler: RowSampler, lane: int) -> None:
     first, stop = share(sampler.rows.n_rows, lane, sampler.rows.n_lanes, SUM_BLOCK)
     for row in range(first, stop, LANES):
-        is_kept = random_unit(sampler.key, lane_numbers(np.uint32, LANES) + row) < sampler.share
+        is_kept = random_unit(sampler.key, row_numbers(sampler.rows, row)) < sampler.share
         _apply_factor(sampler, row, convert(is_kept, np.float32))
 
 
@@ -135,5 +136,5 @@ def _draw_by_size(sampler: RowSampler, lane: int) -> None:
         size = sqrt(_load_squares(rows, rows.gradient, row) + curvature)
         by_size = minimum(maximum(size * sampler.slope, sampler.floor), 1.0)
         chance = convert(where(size > sampler.threshold, 1.0, by_size), np.float32)
-        is_kept = random_unit(sampler.key, lane_numbers(np.uint32, LANES) + row) < chance
+        is_kept = random_unit(sampler.key, row_numbers(sampler.rows, row)) < chance
         _apply_factor(sampler, row, where(is_kept, 1.0 / chance, 0.0))

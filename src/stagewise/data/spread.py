@@ -55,8 +55,29 @@ class Spread:
         shifts = np.cumsum(self.sizes)[self.own] - np.cumsum(sizes)
         return (np.repeat(shifts, sizes) + np.arange(sizes.sum())).astype(np.uint32)
 
+    def locate(self, numbers: NDArray[Any]) -> tuple[NDArray[np.bool_], NDArray[Any]]:
+        """Which of these positions among all rows lie here, and where those stand among the own."""
+        if self.is_alone:
+            return np.ones(len(numbers), bool), numbers
+        ends, own_sizes = np.cumsum(self.sizes), np.zeros_like(self.sizes)
+        own_sizes[self.own] = self.sizes[self.own]
+        parts = np.searchsorted(ends, numbers, side="right")
+        is_here = own_sizes[parts] > 0
+        return is_here, (numbers + (np.cumsum(own_sizes) - ends)[parts])[is_here]
+
+    def gather(self, values: NDArray[Any]) -> NDArray[Any]:
+        """The values of all the rows, in order, for every process. Only for a bounded sample."""
+        if self.is_alone:
+            return values
+        pieces = np.split(values, np.cumsum(self.sizes[self.own])[:-1])
+        parts = self.collective.combine(
+            {part: own for part, own in zip(self.own.tolist(), pieces, strict=False) if len(own)},
+            operator.or_,
+        )
+        return np.concatenate([parts[part] for part in sorted(parts)] or [values])
+
     def sum(self, own: T) -> T:
-        """Of integers, or of floats that are `summable`."""
+        """Of integers, lists, or floats that are `summable`."""
         return self.collective.combine(own, operator.add)
 
     def max(self, own: Any) -> Any:

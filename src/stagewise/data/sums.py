@@ -41,6 +41,15 @@ def mean(values: Array, weight: Array | None = None, spread: Spread = ALONE) -> 
     return numerator / denominator
 
 
+def totals_by(groups: Array, values: Array, count: int, spread: Spread = ALONE) -> Array:
+    """Each group's, from values made summable by the group's own largest."""
+    sizes = np.zeros(count)
+    np.maximum.at(sizes, groups, np.abs(values))
+    most = spread.max(sizes) * spread.count(len(values))
+    shifts = np.ldexp(3.0, np.frexp(most)[1])[groups]
+    return spread.sum(np.bincount(groups, values + shifts - shifts, count))
+
+
 def summable(values: Array, spread: Spread = ALONE) -> NDArray[np.float64]:
     """Rounded so that any sum of them, as by `np.bincount` or `Spread.sum`, is exact.
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stagewise.data.spread import ALONE, Spread
 from stagewise.estimators.problem import Problem
 from stagewise.losses.base import Array, Loss
 from stagewise.losses.custom import CustomLoss, UserLoss
@@ -26,6 +27,7 @@ class Request(NamedTuple):
     target: Array  # less the offset
     weight: Array | None
     n_classes: int
+    spread: Spread = ALONE
 
 
 class Entry(NamedTuple):
@@ -39,7 +41,7 @@ LossTable = dict[str, Entry]
 REGRESSION_LOSSES: LossTable = {
     "squared_error": Entry(lambda r: SquaredError()),
     "absolute_error": Entry(lambda r: AbsoluteError()),
-    "huber": Entry(lambda r: Huber(r.target, r.weight)),
+    "huber": Entry(lambda r: Huber(r.target, r.weight, r.spread)),
     "quantile": Entry(lambda r: Pinball(r.parameter), "quantile", 0.5),
     "poisson": Entry(lambda r: Poisson()),
     "gamma": Entry(lambda r: Gamma()),
@@ -89,7 +91,7 @@ def _over_outputs(entry: Entry, parameter: Any, problem: Problem) -> Loss:
         raise ValueError("A list in quantile needs a y of one column. Fit a model for each column.")
     columns = np.atleast_2d(data.target.T if data.offset is None else data.target.T - data.offset)
     parts = [
-        entry.make(Request(own, column, data.weight, len(problem.classes or ())))
+        entry.make(Request(own, column, data.weight, len(problem.classes or ()), data.spread))
         for column in columns
         for own in (parameter if is_list else [parameter])
     ]
@@ -116,10 +118,21 @@ def _check(name: str, loss: Loss, chosen: dict[str, Any], problem: Problem) -> N
     for data, label in ((problem.train, "y"), (problem.validation, "y_val")):
         if data is None:
             continue
-        loss.check_target(data.target, label)
-        if data.groups is not None and not has_order(data.target, data.groups).any():
-            raise ValueError(
-                f"No group has rows of different relevance in {label}, so there is nothing to "
-                f"rank (n_samples={len(data)}). Check that group_column names the query, which "
-                "several rows share."
-            )
+        loss.check_target(data.target, label, data.spread)
+        if data.groups is not None:
+            _check_queries(data.target, data.groups, label, data.spread)
+
+
+def _check_queries(target: Array, groups: Array, label: str, spread: Spread) -> None:
+    n_held = spread.sum(np.count_nonzero(np.bincount(groups)))
+    if n_held > spread.max(groups.max(initial=0)) + 1:
+        raise ValueError(
+            "Ranking needs all the rows of a query on one worker, and some of group_column's lie "
+            "on several. Bring them together first, as with Dask's shuffle(on=...)."
+        )
+    if not spread.max(has_order(target, groups).any()):
+        raise ValueError(
+            f"No group has rows of different relevance in {label}, so there is nothing to rank "
+            f"(n_samples={spread.count(len(target))}). Check that group_column names the query, "
+            "which several rows share."
+        )

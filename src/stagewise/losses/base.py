@@ -7,6 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from stagewise.data.spread import ALONE, Spread
+from stagewise.data.sums import mean
 from stagewise.losses.roots import downhill_roots
 from stagewise.losses.rows import LeafRows, ScoredRows, formula_pass
 from stagewise.runtime.kernels import Inline, Kernel
@@ -21,7 +23,8 @@ LineSearch = Callable[[Array, Array], Array | None]
 class Loss(ABC):
     """A loss with one output gives its `formula`, which serves vectors and NumPy arrays alike.
 
-    A loss does not change during a fit, so that runs can share it.
+    A loss does not change during a fit, so that runs can share it. Where a method takes
+    a `spread`, its arrays are this process's rows, and its result is that of all the rows.
     """
 
     formula: ClassVar[Inline[..., tuple[Any, Any, Any]]]
@@ -41,32 +44,40 @@ class Loss(ABC):
         """The losses that this one is the mean of, each with its column of the target."""
         yield self, target
 
-    def check_target(self, target: Array, label: str) -> None:
+    def check_target(self, target: Array, label: str, spread: Spread = ALONE) -> None:
         """Refuse values that the loss is not defined for."""
         return
 
     @abstractmethod
-    def best_constant(self, target: Array, weight: Array | None) -> Array:
+    def best_constant(self, target: Array, weight: Array | None, spread: Spread = ALONE) -> Array:
         """The raw score for each output that gives the least loss."""
 
-    def best_constant_beside(self, offset: Array, target: Array, weight: Array | None) -> Array:
+    def best_constant_beside(
+        self, offset: Array, target: Array, weight: Array | None, spread: Spread = ALONE
+    ) -> Array:
         """The same where each row's score is the constant plus its offset."""
 
         def slope(constant: Array) -> Array:
             gradient = self.formula(target, offset + constant, self.parameter)[1]
-            return np.array([np.average(gradient, weights=weight)])
+            return np.array([mean(gradient, weight, spread)])
 
-        start = self.best_constant(target, weight) - offset.mean()
+        start = self.best_constant(target, weight, spread) - mean(offset, None, spread)
         return start + downhill_roots(lambda step: slope(start + step), np.ones(1))
 
-    def hessian_unit(self, target: Array, weight: Array | None) -> float:
+    def hessian_unit(self, target: Array, weight: Array | None, spread: Spread = ALONE) -> float:
         """The factor that the target's unit puts on hessians, which penalties should follow."""
         return 1.0
 
     def scored_rows(
-        self, target: Array, weight: Array | None, base: Array, team: Team, groups: Array | None
+        self,
+        target: Array,
+        weight: Array | None,
+        base: Array,
+        team: Team,
+        groups: Array | None,
+        spread: Spread = ALONE,
     ) -> ScoredRows:
-        return ScoredRows(target, weight, base, team)
+        return ScoredRows(target, weight, base, team, spread)
 
     def evaluate(self, rows: ScoredRows) -> float:
         """Fill in the rows' gradients and hessians at their scores, and return the mean loss."""
@@ -83,7 +94,7 @@ class Loss(ABC):
     def _evaluate_at(self, parameter: float, rows: ScoredRows) -> float:
         rows.parameter = parameter
         run_lanes(rows.team, self._row_pass().bind(rows), rows.n_lanes)
-        return float(rows.block_losses.sum()) / rows.total_weight
+        return rows.mean_loss()
 
     def _row_pass(self) -> Kernel[..., None]:
         return formula_pass(type(self).formula)
@@ -92,5 +103,7 @@ class Loss(ABC):
 class ResidualLoss(Loss):
     """A loss that depends on the target minus the score alone."""
 
-    def best_constant_beside(self, offset: Array, target: Array, weight: Array | None) -> Array:
-        return self.best_constant(target - offset, weight)
+    def best_constant_beside(
+        self, offset: Array, target: Array, weight: Array | None, spread: Spread = ALONE
+    ) -> Array:
+        return self.best_constant(target - offset, weight, spread)

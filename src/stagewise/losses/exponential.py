@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from stagewise.data.spread import ALONE, Spread
 from stagewise.losses.base import Array, Loss
 from stagewise.losses.logistic import MAX_LOG_ODDS_STEP, log_class_weights
 from stagewise.runtime.kernels import inline
@@ -20,5 +21,5 @@ class Exponential(Loss):
         value = exp(-sign * raw)
         return value, -sign * value, value
 
-    def best_constant(self, target: Array, weight: Array | None) -> Array:
-        return 0.5 * np.diff(log_class_weights(target, weight, 2))
+    def best_constant(self, target: Array, weight: Array | None, spread: Spread = ALONE) -> Array:
+        return 0.5 * np.diff(log_class_weights(target, weight, 2, spread))

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.data.targets import count_phrase
+from stagewise.data import sums
+from stagewise.data.faults import faults
+from stagewise.data.spread import ALONE, Spread
 from stagewise.losses.base import Array, Loss
 from stagewise.losses.rows import ScoredRows
 from stagewise.runtime.kernels import Kernel, kernel
@@ -42,24 +44,31 @@ class LambdaRank(Loss):
     has_bounded_gradient = True
     max_step = 5.0
 
-    def check_target(self, target: Array, label: str) -> None:
-        bad = (target < 0) | (target > _MAX_RELEVANCE)
-        if bad.any():
+    def check_target(self, target: Array, label: str, spread: Spread = ALONE) -> None:
+        if rows := faults((target < 0) | (target > _MAX_RELEVANCE), spread):
             raise ValueError(
-                f"{label} is outside 0 to {_MAX_RELEVANCE} in {count_phrase(bad)}. A row gains "
+                f"{label} is outside 0 to {_MAX_RELEVANCE} in {rows}. A row gains "
                 "2 to the power of its relevance, so use grades such as 0 (worst) to 4."
             )
 
-    def best_constant(self, target: Array, weight: Array | None) -> Array:
+    def best_constant(self, target: Array, weight: Array | None, spread: Spread = ALONE) -> Array:
         return np.zeros(1)
 
-    def best_constant_beside(self, offset: Array, target: Array, weight: Array | None) -> Array:
+    def best_constant_beside(
+        self, offset: Array, target: Array, weight: Array | None, spread: Spread = ALONE
+    ) -> Array:
         return np.zeros(1)
 
     def scored_rows(
-        self, target: Array, weight: Array | None, base: Array, team: Team, groups: Any
+        self,
+        target: Array,
+        weight: Array | None,
+        base: Array,
+        team: Team,
+        groups: Any,
+        spread: Spread = ALONE,
     ) -> ScoredRows:
-        return RankedRows(target, weight, base, team, groups)
+        return RankedRows(target, weight, base, team, groups, spread)
 
     def _row_pass(self) -> Kernel[..., None]:
         return _rank_groups
@@ -98,9 +107,15 @@ class RankedRows(ScoredRows):
     in_hand: Structs[_Group]
 
     def __init__(
-        self, target: Array, weight: Array | None, base: Array, team: Team, groups: Array
+        self,
+        target: Array,
+        weight: Array | None,
+        base: Array,
+        team: Team,
+        groups: Array,
+        spread: Spread,
     ) -> None:
-        super().__init__(target, weight, base, team)
+        super().__init__(target, weight, base, team, spread)
         rows = np.argsort(groups, kind="stable")
         rows = rows[has_order(target, groups)[groups[rows]]]
         codes, starts, sizes = np.unique(groups[rows], return_index=True, return_counts=True)
@@ -120,17 +135,20 @@ class RankedRows(ScoredRows):
         )
         self.gains, self.ideal_ratios = gains / at_top[group], at_top / at_depth
         self.group_weights = np.bincount(group, None if weight is None else weight[rows]) / sizes
-        self.total_weight = float(self.group_weights.sum()) or 1.0
+        self.total_weight = sums.total(self.group_weights, spread) or 1.0
         self.block_losses = np.zeros(len(sizes))
 
         self.n_lanes = team.lanes_for(len(rows), 256)
         self.first_groups = np.searchsorted(starts, np.linspace(0, len(rows), self.n_lanes + 1))
         self.in_hand = Structs(_Group(len(self.discounts)) for _ in range(self.n_lanes))
 
+    def validate(self) -> None:
+        """Each group has a loss of its own already, and lies in one process."""
+
 
 def has_order(target: Array, groups: Array) -> Array:
     """For each group's code, whether its rows differ in relevance."""
-    some = np.zeros(groups.max() + 1)
+    some = np.zeros(groups.max(initial=0) + 1)
     some[groups] = target
     return np.bincount(groups, target != some[groups]) > 0
 

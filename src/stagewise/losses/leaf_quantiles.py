@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stagewise.data.sums import rounding_shift
 from stagewise.losses.rows import LeafRows
-from stagewise.losses.selection import LANES, select, weights_at
+from stagewise.losses.selection import LANES, agreed_quantiles, select, weights_at
 from stagewise.runtime.atomics import atomic_add
 from stagewise.runtime.kernels import inline, kernel
 from stagewise.runtime.spans import F32, F64, I32, I64, aligned_zeros
@@ -26,6 +27,8 @@ class LeafQuantiles(Struct):
     slots: I32
     level: float
     reach: float  # the mean deviation from the quantile, clipped to this, is added to it
+    weight_shift: float  # these make weights and weighted deviations summable
+    pull_shift: float
     n_leaves: int
     team: Team
     n_lanes: int
@@ -38,6 +41,7 @@ class LeafQuantiles(Struct):
     spare: F64
     spare_weights: F32
     steps: F64
+    pulls: F64  # each leaf's weighted deviation and its weight
 
     def __init__(self, leaves: LeafRows, level: float) -> None:
         rows = leaves.rows
@@ -49,12 +53,26 @@ class LeafQuantiles(Struct):
         self.next_leaf, self.steps = np.zeros(1, np.int64), np.zeros(leaves.max_leaves)
         self.residuals, self.spare = np.empty((2, rows.n_rows))
         self.residual_weights, self.spare_weights = np.empty((2, len(self.weight)), np.float32)
+        self.pulls, self._spread = np.zeros(2 * leaves.max_leaves), rows.spread
         self._tasks: list[Any] = [task.bind(self) for task in (_count, _scatter, _solve)]
 
     def __call__(self, gradients: NDArray[Any], hessians: NDArray[Any]) -> NDArray[Any]:
-        self.n_leaves = len(gradients)
+        """The hessians are the leaves' weights."""
+        self.n_leaves = n_leaves = len(gradients)
+        weight = float(hessians.sum())
+        self.weight_shift, self.pull_shift = map(rounding_shift, (weight, weight * self.reach))
         _search(self, *self._tasks)
-        return self.steps[: len(gradients)]
+        starts, steps = self.leaf_starts[: n_leaves + 1], self.steps[:n_leaves]
+        kept = self.residuals[: starts[-1]], self.residual_weights[: starts[-1]]
+        steps[:] = agreed_quantiles(
+            steps, *kept, starts[1:] - starts[:-1], self.level, self._spread
+        )
+        if self.reach > 0:
+            self.next_leaf[0] = 0
+            run_lanes(self.team, _pull.bind(self), self.n_lanes)
+            pulls, weights = self._spread.sum(self.pulls[: 2 * n_leaves]).reshape(-1, 2).T
+            steps += pulls / np.where(weights > 0, weights, 1)
+        return steps
 
 
 @kernel
@@ -96,7 +114,8 @@ def _scatter(search: LeafQuantiles, lane: int) -> None:
         cursors[leaf] = position + 1
         search.residuals[position] = search.target[row] - search.scores[row]
         if len(search.weight):
-            search.residual_weights[position] = search.weight[row]
+            shifted = search.weight[row] + search.weight_shift
+            search.residual_weights[position] = shifted - search.weight_shift
 
 
 @kernel
@@ -106,19 +125,31 @@ def _solve(search: LeafQuantiles, lane: int) -> None:
         if leaf >= search.n_leaves:
             return
         start, stop = search.leaf_starts[leaf], search.leaf_starts[leaf + 1]
-        first_weight, reach = minimum(start, len(search.weight)), search.reach
-        residuals = search.residuals[start:stop]
-        weights = search.residual_weights[first_weight:stop]
-        step = 0.0
+        first_weight, search.steps[leaf] = minimum(start, len(search.weight)), 0.0
         if stop > start:
-            spare_weights = search.spare_weights[first_weight:stop]
-            step = select(residuals, weights, search.level, search.spare[start:], spare_weights)
-        if stop > start and reach > 0:
-            pull = total = splat(0, np.float64, LANES)
-            for index in range(0, stop - start, LANES):
-                weight = weights_at(residuals, weights, index)
-                deviation = load_within(residuals, index, LANES) - step
-                pull += weight * minimum(maximum(deviation, -reach), reach)
-                total += weight
-            step += lane_sum(pull) / lane_sum(total)
-        search.steps[leaf] = step
+            search.steps[leaf] += select(
+                search.residuals[start:stop],
+                search.residual_weights[first_weight:stop],
+                search.level,
+                search.spare[start:],
+                search.spare_weights[first_weight:stop],
+            )
+
+
+@kernel
+def _pull(search: LeafQuantiles, lane: int) -> None:
+    reach, shift = search.reach, search.pull_shift
+    while True:
+        leaf = atomic_add(search.next_leaf, 0, 1)
+        if leaf >= search.n_leaves:
+            return
+        start, stop = search.leaf_starts[leaf], search.leaf_starts[leaf + 1]
+        residuals, step = search.residuals[start:stop], search.steps[leaf]
+        weights = search.residual_weights[minimum(start, len(search.weight)) : stop]
+        pull = total = splat(0, np.float64, LANES)
+        for index in range(0, stop - start, LANES):
+            weight = weights_at(residuals, weights, index)
+            deviation = load_within(residuals, index, LANES) - step
+            pull += weight * minimum(maximum(deviation, -reach), reach) + shift - shift
+            total += weight
+        search.pulls[2 * leaf], search.pulls[2 * leaf + 1] = lane_sum(pull), lane_sum(total)

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stagewise.data.spread import ALONE, Spread
+from stagewise.data.sums import summable
 from stagewise.losses.base import Loss
 from stagewise.runtime.kernels import inline
 from stagewise.runtime.maths import exp, log
@@ -13,9 +15,12 @@ from stagewise.runtime.vectors import Lanes, maximum, where
 MAX_LOG_ODDS_STEP = 5.0
 
 
-def log_class_weights(codes: NDArray[Any], weight: NDArray[Any] | None, n_classes: int) -> Any:
+def log_class_weights(
+    codes: NDArray[Any], weight: NDArray[Any] | None, n_classes: int, spread: Spread
+) -> Any:
     """The log of each class's share. A class that is absent gets a finite one."""
-    totals = np.histogram(codes, n_classes, (0, n_classes), weights=weight)[0]
+    weight = None if weight is None else summable(weight, spread)
+    totals = spread.sum(np.bincount(codes.astype(np.intp), weight, n_classes))
     return np.log(np.maximum(totals / totals.sum(), 1e-12))
 
 
@@ -34,5 +39,7 @@ class Logistic(Loss):
         gradient = where(raw > 0.0, 1.0 - target - smaller, smaller - target)
         return log(1.0 + odds) + maximum(raw, 0.0) - target * raw, gradient, smaller * larger
 
-    def best_constant(self, target: NDArray[Any], weight: NDArray[Any] | None) -> NDArray[Any]:
-        return np.diff(log_class_weights(target, weight, 2))
+    def best_constant(
+        self, target: NDArray[Any], weight: NDArray[Any] | None, spread: Spread = ALONE
+    ) -> NDArray[Any]:
+        return np.diff(log_class_weights(target, weight, 2, spread))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from stagewise.data.spread import ALONE, Spread
 from stagewise.losses.base import Array, LineSearch, ResidualLoss
 from stagewise.losses.leaf_quantiles import LeafQuantiles
 from stagewise.losses.rows import LeafRows
@@ -10,10 +11,12 @@ from stagewise.runtime.kernels import inline
 from stagewise.runtime.vectors import Lanes, where
 
 
-def middle_quantile(values: Array, weight: Array | None, level: float) -> float:
+def middle_quantile(
+    values: Array, weight: Array | None, level: float, spread: Spread = ALONE
+) -> float:
     """Where a whole interval has the least pinball loss, its middle."""
-    lowest = weighted_quantile(values, weight, level)
-    return 0.5 * (lowest - weighted_quantile(-values, weight, 1 - level))
+    lowest = weighted_quantile(values, weight, level, spread)
+    return 0.5 * (lowest - weighted_quantile(-values, weight, 1 - level, spread))
 
 
 class Pinball(ResidualLoss):
@@ -34,8 +37,8 @@ class Pinball(ResidualLoss):
         gradient = where(error > 0.0, 1.0 - level, where(error < 0.0, -level, 0.0))
         return gradient * error, gradient, 1.0
 
-    def best_constant(self, target: Array, weight: Array | None) -> Array:
-        return np.array([middle_quantile(target, weight, self.parameter)])
+    def best_constant(self, target: Array, weight: Array | None, spread: Spread = ALONE) -> Array:
+        return np.array([middle_quantile(target, weight, self.parameter, spread)])
 
     def line_search(self, leaves: LeafRows, method: str) -> LineSearch:
         return LeafQuantiles(leaves, self.parameter)

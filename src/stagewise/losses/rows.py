@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stagewise.data.spread import ALONE, Spread
+from stagewise.data.sums import total
 from stagewise.runtime.kernels import Kernel, inline, kernel
-from stagewise.runtime.spans import F32, F64, I32, aligned_zeros
+from stagewise.runtime.spans import F32, F64, I32, U32, aligned_zeros
 from stagewise.runtime.structs import Struct
 from stagewise.runtime.threads import SUM_BLOCK, Team, share
 from stagewise.runtime.vector_memory import load_within, store_within
@@ -41,16 +43,24 @@ class ScoredRows(Struct):
     parameter: float
     n_lanes: int
     block_losses: F64
+    row_losses: F64  # empty unless the rows validate
+    numbers: U32  # among the rows of all processes; empty if these are all
 
     def __init__(
-        self, target: NDArray[Any], weight: NDArray[Any] | None, base: NDArray[Any], team: Team
+        self,
+        target: NDArray[Any],
+        weight: NDArray[Any] | None,
+        base: NDArray[Any],
+        team: Team,
+        spread: Spread = ALONE,
     ) -> None:
-        self.team = team
+        self.team, self.spread, self.numbers = team, spread, spread.numbers()
+        self.is_weighted = weight is not None
         self.has_curvature = True  # a custom loss says so anew in each round
         self.n_rows, self.n_outputs = n_rows, n_outputs = len(target), len(base)
         self.target = np.ascontiguousarray(target.T)
         self.weight = np.empty(0, np.float32) if weight is None else weight.astype(np.float32)
-        self.total_weight = n_rows if weight is None else float(weight.sum())
+        self.total_weight = spread.count(n_rows) if weight is None else total(weight, spread)
         self.scores, self.gradient, self.hessian = (
             aligned_zeros(n_outputs * n_rows, dtype).reshape(n_outputs, n_rows)
             for dtype in (np.float64, np.float32, np.float32)
@@ -58,6 +68,15 @@ class ScoredRows(Struct):
         self.scores += base[:, None]
         self.n_lanes = team.lanes_for(n_rows, SUM_BLOCK)
         self.block_losses = np.zeros(-(-n_rows // SUM_BLOCK))
+        self.row_losses = np.empty(0)
+
+    def validate(self) -> None:
+        """From now on the mean loss has the same bits however the rows are spread."""
+        self.row_losses = np.zeros(self.n_rows)
+
+    def mean_loss(self) -> float:
+        losses = self.row_losses if len(self.row_losses) else self.block_losses
+        return total(losses, self.spread) / self.total_weight
 
     @cached_property
     def by_output(self) -> list["ScoredRows"]:
@@ -66,6 +85,8 @@ class ScoredRows(Struct):
         for output in range(self.n_outputs):
             view = ScoredRows.__new__(ScoredRows)
             for name in ("team", "n_rows", "weight", "total_weight", "n_lanes", "block_losses"):
+                setattr(view, name, getattr(self, name))
+            for name in ("spread", "is_weighted", "row_losses"):
                 setattr(view, name, getattr(self, name))
             for name in ("scores", "gradient", "hessian"):
                 setattr(view, name, getattr(self, name)[output : output + 1])
@@ -91,6 +112,21 @@ def load_weights(rows: ScoredRows, row: int) -> Lanes:
     if len(rows.weight):
         return convert(load_within(rows.weight, row, LANES), np.float64)
     return convert(lane_numbers(np.int64, LANES) < rows.n_rows - row, np.float64)
+
+
+@inline
+def row_numbers(rows: ScoredRows, row: int) -> Lanes:
+    """What keys the rows' random draws."""
+    if len(rows.numbers):
+        return load_within(rows.numbers, row, LANES)
+    return lane_numbers(np.uint32, LANES) + row
+
+
+@inline
+def noted_losses(rows: ScoredRows, row: int, losses: Lanes) -> Lanes:
+    if len(rows.row_losses):
+        store_within(rows.row_losses, row, losses)
+    return losses
 
 
 @inline
@@ -121,7 +157,7 @@ def formula_pass(formula: Formula) -> Kernel[..., None]:
     def apply_formula(rows: ScoredRows, lane: int) -> None:
         first, stop = share(rows.n_rows, lane, rows.n_lanes, SUM_BLOCK)
         for start in range(first, stop, SUM_BLOCK):
-            total = splat(0, np.float64, LANES)
+            block = splat(0, np.float64, LANES)
             for row in range(start, minimum(start + SUM_BLOCK, stop), LANES):
                 target, raw = (
                     load_within(rows.target, row, LANES),
@@ -130,7 +166,7 @@ def formula_pass(formula: Formula) -> Kernel[..., None]:
                 value, gradient, hessian = formula(target, raw, rows.parameter)
                 weight = load_weights(rows, row)
                 store_derivatives(rows, 0, row, gradient, hessian, weight)
-                total += value * weight
-            rows.block_losses[start // SUM_BLOCK] = lane_sum(total)
+                block += noted_losses(rows, row, value * weight)
+            rows.block_losses[start // SUM_BLOCK] = lane_sum(block)
 
     return apply_formula

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stagewise.data.spread import ALONE, Spread
+from stagewise.data.sums import summable
 from stagewise.runtime.kernels import inline, kernel
 from stagewise.runtime.random import random_bits
 from stagewise.runtime.spans import F32, F64
@@ -20,15 +22,66 @@ from stagewise.runtime.vectors import (
     where,
 )
 
+Array = NDArray[Any]
+
 LANES = 8
+_NEARLY = 1 - 1e-12  # rounding must not break an exact tie
+# Each exchange between processes narrows a quantile's range by this factor.
+_BINS = 64
 
 
 def weighted_quantile(
-    values: NDArray[np.float64], weights: NDArray[Any] | None, level: float
+    values: NDArray[np.float64], weights: Array | None, level: float, spread: Spread = ALONE
 ) -> float:
-    own = np.empty(0, np.float32) if weights is None else weights.astype(np.float32, copy=False)
-    values = np.ascontiguousarray(values)
-    return select(values, own, level, np.empty_like(values), np.empty_like(own))
+    """The least value that has the share `level` of all the weight at or below it."""
+    own = np.asarray(() if weights is None else summable(weights, spread), np.float32)
+    values, found = np.ascontiguousarray(values), np.zeros(1)
+    if len(values):
+        found += select(values, own, level, np.empty_like(values), np.empty_like(own))
+    return float(agreed_quantiles(found, values, own, np.array([len(values)]), level, spread)[0])
+
+
+def agreed_quantiles(
+    found: Array, values: Array, weights: Array, sizes: Array, level: float, spread: Spread
+) -> Array:
+    """For each run of `sizes` values, what `select` would find among those of all processes.
+
+    It lies between what each has `found` among its own. Counts in bins narrow that range down to
+    one value. The weights must be summable.
+    """
+    if spread.is_alone:
+        return found
+    n_runs = len(sizes)
+    run = np.repeat(np.arange(n_runs), sizes)
+    weights = weights if len(weights) else np.ones(len(values), np.float32)
+    own = np.where(sizes > 0, [-found, found], -np.inf)
+    weight, (low, high) = spread.collective.combine(
+        (np.bincount(run, weights, n_runs), own), _merged
+    )
+    low, wanted = -low, level * weight * _NEARLY
+    while (is_open := low < high).any():
+        start, width = np.where(is_open, low, np.inf)[run], (high - low)[is_open]
+        counts = np.zeros((len(width), _BINS + 1))
+        is_below = values < start
+        counts[:, 0] = np.bincount(run, weights * is_below, n_runs)[is_open]
+        within = np.flatnonzero(~is_below & (values <= high[run]))
+        values, weights, run, start = values[within], weights[within], run[within], start[within]
+        place = (np.cumsum(is_open) - 1)[run]
+        bins = place * (_BINS + 1) + 1 + ((values - start) / width[place] * (_BINS - 1)).astype(int)
+        counts += np.bincount(bins, weights, counts.size).reshape(counts.shape)
+        extremes = np.full((2, counts.size), -np.inf)
+        np.maximum.at(extremes[0], bins, -values)
+        np.maximum.at(extremes[1], bins, values)
+        counts, extremes = spread.collective.combine((counts, extremes), _merged)
+        n_short = (counts.cumsum(axis=1) < wanted[is_open, None]).sum(axis=1)
+        chosen = np.arange(len(width)) * (_BINS + 1) + np.clip(n_short, 1, _BINS)
+        low[is_open], high[is_open] = -extremes[0, chosen], extremes[1, chosen]
+        wanted[is_open] -= counts[:, 0]
+    return np.where(low == high, high + 0.0, 0.0)
+
+
+def _merged(first: tuple[Array, Array], second: tuple[Array, Array]) -> tuple[Array, Array]:
+    return first[0] + second[0], np.maximum(first[1], second[1])
 
 
 @inline
@@ -59,7 +112,7 @@ def select(values: F64, weights: F32, level: float, spare: F64, spare_weights: F
             within += where(own <= pivot, weight, 0.0)
             total += weight
         if wanted < 0:
-            wanted = level * lane_sum(total) * (1 - 1e-12)  # rounding must not break an exact tie
+            wanted = level * lane_sum(total) * _NEARLY
         side = -1.0
         if wanted > lane_sum(within):
             side, wanted = 1.0, wanted - lane_sum(within)

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from stagewise.data.spread import ALONE, Spread
 from stagewise.losses.base import Array, LineSearch, Loss
 from stagewise.losses.rows import LeafRows, ScoredRows
 
@@ -26,20 +27,24 @@ class SeveralOutputs(Loss):
         for output, part in enumerate(self.parts):
             yield part, target if target.ndim == 1 else target[:, output]
 
-    def check_target(self, target: Array, label: str) -> None:
+    def check_target(self, target: Array, label: str, spread: Spread = ALONE) -> None:
         for part, own in self.parts_with(target):
-            part.check_target(own, label)
+            part.check_target(own, label, spread)
 
-    def best_constant(self, target: Array, weight: Array | None) -> Array:
+    def best_constant(self, target: Array, weight: Array | None, spread: Spread = ALONE) -> Array:
         pairs = self.parts_with(target)
-        return np.concatenate([part.best_constant(own, weight) for part, own in pairs])
+        return np.concatenate([part.best_constant(own, weight, spread) for part, own in pairs])
 
-    def best_constant_beside(self, offset: Array, target: Array, weight: Array | None) -> Array:
+    def best_constant_beside(
+        self, offset: Array, target: Array, weight: Array | None, spread: Spread = ALONE
+    ) -> Array:
         pairs = self.parts_with(target)
-        return np.hstack([part.best_constant_beside(offset, own, weight) for part, own in pairs])
+        return np.hstack(
+            [part.best_constant_beside(offset, own, weight, spread) for part, own in pairs]
+        )
 
-    def hessian_unit(self, target: Array, weight: Array | None) -> float:
-        return min(part.hessian_unit(own, weight) for part, own in self.parts_with(target))
+    def hessian_unit(self, target: Array, weight: Array | None, spread: Spread = ALONE) -> float:
+        return min(part.hessian_unit(own, weight, spread) for part, own in self.parts_with(target))
 
     def evaluate(self, rows: ScoredRows) -> float:
         pairs = zip(self.parts, rows.by_output, strict=True)

@@ -5,9 +5,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stagewise.data.spread import ALONE, Spread
 from stagewise.losses.base import Loss
 from stagewise.losses.logistic import MAX_LOG_ODDS_STEP, log_class_weights
-from stagewise.losses.rows import LANES, ScoredRows, load_weights, of_output, store_derivatives
+from stagewise.losses.rows import (
+    LANES,
+    ScoredRows,
+    load_weights,
+    noted_losses,
+    of_output,
+    store_derivatives,
+)
 from stagewise.runtime.kernels import Kernel, inline, kernel
 from stagewise.runtime.maths import exp, log
 from stagewise.runtime.threads import SUM_BLOCK, share
@@ -23,8 +31,10 @@ class Softmax(Loss):
     def __init__(self, n_classes: int) -> None:
         self.n_classes = n_classes
 
-    def best_constant(self, target: NDArray[Any], weight: NDArray[Any] | None) -> NDArray[Any]:
-        scores = log_class_weights(target, weight, self.n_classes)
+    def best_constant(
+        self, target: NDArray[Any], weight: NDArray[Any] | None, spread: Spread = ALONE
+    ) -> NDArray[Any]:
+        scores = log_class_weights(target, weight, self.n_classes, spread)
         return scores - scores.mean()
 
     def _row_pass(self) -> Kernel[..., None]:
@@ -58,5 +68,5 @@ def _apply_softmax(rows: ScoredRows, lane: int) -> None:
                 probability = minimum(exp(raw - normaliser), 1.0)
                 gradient, hessian = class_derivatives(probability, target == output, rows.n_outputs)
                 store_derivatives(rows, output, row, gradient, hessian, weight)
-            total += (normaliser - own) * weight
+            total += noted_losses(rows, row, (normaliser - own) * weight)
         rows.block_losses[start // SUM_BLOCK] = lane_sum(total)

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stagewise.data.spread import ALONE, Spread
+from stagewise.data.sums import mean
 from stagewise.losses.base import Loss
 from stagewise.runtime.kernels import inline
 from stagewise.runtime.vectors import Lanes
@@ -17,5 +19,7 @@ class SquaredError(Loss):
         error = raw - target
         return 0.5 * error * error, error, 1.0
 
-    def best_constant(self, target: NDArray[Any], weight: NDArray[Any] | None) -> NDArray[Any]:
-        return np.array([np.average(target, weights=weight)])
+    def best_constant(
+        self, target: NDArray[Any], weight: NDArray[Any] | None, spread: Spread = ALONE
+    ) -> NDArray[Any]:
+        return np.array([mean(target, weight, spread)])

@@ -6,7 +6,9 @@ between for amounts that are often zero.
 
 import numpy as np
 
-from stagewise.data.targets import count_phrase
+from stagewise.data import sums
+from stagewise.data.faults import faults
+from stagewise.data.spread import ALONE, Spread
 from stagewise.losses.base import Array, LineSearch, Loss
 from stagewise.losses.rows import LeafRows
 from stagewise.runtime.kernels import inline
@@ -35,30 +37,32 @@ class Tweedie(Loss):
         value = observed * (1.0 / below) + expected * (1.0 / above) - least
         return value, expected - observed, below * observed + above * expected
 
-    def check_target(self, target: Array, label: str) -> None:
-        if target.min() < 0:
+    def check_target(self, target: Array, label: str, spread: Spread = ALONE) -> None:
+        if rows := faults(target < 0, spread):
             raise ValueError(
-                f"{label} is negative in {count_phrase(target < 0)}, and the {type(self).__name__} "
+                f"{label} is negative in {rows}, and the {type(self).__name__} "
                 "loss is for counts and amounts. Correct those rows, or choose another loss."
             )
-        if label == "y" and not target.any():
+        if label == "y" and not spread.max(target.any()):
             raise ValueError("y is 0 in every row, so the log of its mean does not exist.")
 
-    def best_constant(self, target: Array, weight: Array | None) -> Array:
+    def best_constant(self, target: Array, weight: Array | None, spread: Spread = ALONE) -> Array:
         # An internal split may leave no event among the training rows.
-        return np.log([np.average(target, weights=weight) or 1e-30])
+        return np.log([sums.mean(target, weight, spread) or 1e-30])
 
-    def best_constant_beside(self, offset: Array, target: Array, weight: Array | None) -> Array:
-        highest = offset.max()
+    def best_constant_beside(
+        self, offset: Array, target: Array, weight: Array | None, spread: Spread = ALONE
+    ) -> Array:
+        highest = spread.max(offset.max(initial=-np.inf))
         exposure = np.exp(np.maximum(offset - highest, -300))
         shares = exposure ** (2 - self.parameter) * (1 if weight is None else weight)
-        return self.best_constant(target / exposure, shares) - highest
+        return self.best_constant(target / exposure, shares, spread) - highest
 
-    def hessian_unit(self, target: Array, weight: Array | None) -> float:
+    def hessian_unit(self, target: Array, weight: Array | None, spread: Spread = ALONE) -> float:
         """That of a typical event, which for rare counts is near 1."""
         events = target > 0
-        size = np.average(target[events], weights=None if weight is None else weight[events])
-        return float(size ** (2 - self.parameter))
+        size = sums.mean(target[events], None if weight is None else weight[events], spread)
+        return size ** (2 - self.parameter)
 
     def line_search(self, leaves: LeafRows, method: str) -> LineSearch | None:
         return self._log_ratios if method == "gradient" else None
@@ -93,9 +97,9 @@ class Gamma(Tweedie):
         ratio = target * exp(-raw)
         return ratio - 1.0 - log(maximum(ratio, _TINY)), 1.0 - ratio, ratio
 
-    def check_target(self, target: Array, label: str) -> None:
-        if target.min() <= 0:
+    def check_target(self, target: Array, label: str, spread: Spread = ALONE) -> None:
+        if rows := faults(target <= 0, spread):
             raise ValueError(
-                f"{label} is zero or negative in {count_phrase(target <= 0)}, and the gamma loss "
+                f"{label} is zero or negative in {rows}, and the gamma loss "
                 "is for positive amounts. Drop those rows, or use loss='tweedie' if they are zeros."
             )
