@@ -61,7 +61,7 @@ class Table:
         if self.matrix is not None:
             return {range(self.n_columns): self.matrix}
         is_wide = self.n_columns >= _FEWEST_ALIKE and self.n_rows <= _MOST_COPIED_ROWS
-        if not (is_wide and is_pandas_dataframe(source)):
+        if not is_wide or isinstance(source, nw.DataFrame) or not is_pandas_dataframe(source):
             return {}
         blocks, stop = {}, 0
         kinds = (
