@@ -12,7 +12,7 @@ from benchmarks.markdown import print_environment
 from benchmarks.options import Options
 
 SUITES = [module.name for module in pkgutil.iter_modules(suites.__path__)]
-DEFAULT_SUITES = ["fit", "memory", "startup"]
+DEFAULT_SUITES = ["fit", "threads", "memory", "startup"]
 
 
 def main() -> None:

@@ -106,3 +106,16 @@ def as_matrix(X: Table) -> NDArray[np.float32]:
         return X
     codes = {c: X[c].cat.codes.where(X[c].notna()) for c in X.select_dtypes("category")}
     return np.ascontiguousarray(X.assign(**codes), np.float32)
+
+
+def as_frame(X: Table, form: str) -> Any:
+    """A "pandas" or "polars" frame as users have it, with float64 numbers."""
+    frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X).add_prefix("x")
+    frame = frame.astype(dict.fromkeys(frame.select_dtypes("number"), np.float64))
+    if form == "pandas":
+        return frame
+    import polars as pl
+
+    # Its categories are text.
+    texts = {c: frame[c].cat.rename_categories(str) for c in frame.select_dtypes("category")}
+    return pl.from_pandas(frame.assign(**texts))

@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy import sparse
 
-from benchmarks.datasets import Dataset, Table, as_matrix
+from benchmarks.datasets import Dataset, Table, as_frame, as_matrix
 
 
 @dataclass(frozen=True)
 class Settings:
-    """Depth-wise growth is limited by `depth` alone, and leaf-wise growth by `leaves` alone.
+    """Leaf-wise growth is limited by `leaves` alone, and the others by `depth` alone. A library
+    without oblivious trees grows depth-wise ones.
 
     The least leaf is given by its hessian, because XGBoost cannot count a leaf's rows.
     """
@@ -64,14 +66,19 @@ class Library:
 
 
 class Stagewise(Library):
+    def __init__(self, name: str | None = None, form: str = "array", **overrides: Any) -> None:
+        super().__init__(name, **overrides)
+        self.form = form
+
     def prepare(self, X: Table) -> Any:
-        return X
+        return as_frame(X, self.form) if self.form in ("pandas", "polars") else X
 
     def fit(self, X: Any, data: Dataset, settings: Settings) -> Any:
         import stagewise as sw
 
         parameters = {
             "preset": "lightgbm" if settings.leafwise else "xgboost",
+            "growth": settings.growth,
             "n_estimators": settings.rounds,
             "learning_rate": settings.learning_rate,
             "max_depth": 0 if settings.leafwise else settings.depth,
@@ -137,6 +144,7 @@ class LightGBM(Library):
             "min_sum_hessian_in_leaf": settings.least_hessian,
             "min_data_in_leaf": 1,
             "num_threads": settings.threads,
+            "force_row_wise": sparse.issparse(X),  # or its trial of both layouts costs a fifth
             "metric": "none",
             "verbose": -1,
         } | self.overrides
@@ -151,7 +159,7 @@ class CatBoost(Library):
 
     def prepare(self, X: Table) -> Any:
         if not isinstance(X, pd.DataFrame):
-            return np.asfortranarray(X) if isinstance(X, np.ndarray) else X
+            return np.asfortranarray(X) if isinstance(X, np.ndarray) else X.tocsc()
         # It refuses a gap in a category, so the gap's code becomes a level.
         columns = X.select_dtypes("category")
         return X.assign(**{name: X[name].cat.codes.astype("category") for name in columns})
@@ -223,7 +231,7 @@ class Bonsai(Library):
         objectives = {"regression": "mse", "binary": "logloss", "multiclass": "softmax"}
         parameters = {
             "dispatch.objective_name": objectives[data.task],
-            "dispatch.grower_name": settings.growth,
+            "dispatch.grower_name": settings.growth.replace("oblivious", "levelwise"),
             "booster.n_iters": settings.rounds,
             "booster.learning_rate": settings.learning_rate,
             "tree.max_depth": settings.leaves - 1 if settings.leafwise else settings.depth,
@@ -242,8 +250,7 @@ class Bonsai(Library):
         return model.predict_proba(X) if model.objective_name == "softmax" else model.predict(X)
 
 
-LIBRARIES = [
-    Stagewise(categorical_encoding="partition"),  # as XGBoost and LightGBM split categories
+PEERS = [
     XGBoost(),
     LightGBM(),
     LightGBM("lightgbm-quantised", use_quantized_grad=True),

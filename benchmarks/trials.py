@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from statistics import mean, median
-from typing import Any
 
 from benchmarks.datasets import Dataset
 from benchmarks.libraries import Library, Settings, Stagewise
@@ -13,7 +12,6 @@ from benchmarks.measure import best_time, let_threads_rest
 class Trial:
     seconds: float  # the median over the data sets
     loss: float  # the mean over the data sets
-    model: Any  # fitted on the last data set
 
     def __str__(self) -> str:
         return f"{self.seconds:.3g} s ({self.loss:.4g})"
@@ -36,4 +34,4 @@ def run_trial(library: Library, seeds: list[Dataset], settings: Settings, repeat
         seconds, model = best_time(repeats, library.fit, library.prepare(data.X), data, settings)
         times.append(seconds)
         losses.append(data.test_loss(library.predict(model, library.prepare(data.X_test))))
-    return Trial(median(times), mean(losses), model)
+    return Trial(median(times), mean(losses))

@@ -1,7 +1,7 @@
 """The memory that a fit needs beyond its input and the loaded libraries."""
 
 from benchmarks.datasets import synthetic
-from benchmarks.libraries import LIBRARIES, Library, Settings, Stagewise
+from benchmarks.libraries import PEERS, Library, Settings, Stagewise
 from benchmarks.markdown import print_row, print_table_head
 from benchmarks.measure import added_peak_bytes, in_fresh_process
 from benchmarks.options import Options
@@ -11,7 +11,7 @@ N_ROWS, N_COLUMNS, ROUNDS = 1_000_000, 28, 10
 
 
 def run(options: Options) -> None:
-    libraries = options.chosen(LIBRARIES)
+    libraries = options.chosen([Stagewise(), *PEERS])
     n_rows = options.rows(N_ROWS)
     input_bytes = 4 * n_rows * N_COLUMNS
     print_table_head(
