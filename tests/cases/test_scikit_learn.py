@@ -16,7 +16,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import stagewise as sw
 from stagewise.data.roles import column_groups
-from stagewise.data.tables import count_rows
+from stagewise.data.tables import as_table
 from stagewise.estimators import metrics, problem
 
 # A larger least leaf counts rows, so it tells a weighted row from its copies.
@@ -53,7 +53,7 @@ def test_estimator_checks_of_the_ranker(estimator, check, monkeypatch):
     def one_query(X, key):
         with suppress(ValueError):  # the gaps that some checks put in every column
             column_groups(X, key)
-        return np.zeros(count_rows(X), np.intp)
+        return np.zeros(as_table(X).n_rows, np.intp)
 
     for module in (problem, metrics):
         monkeypatch.setattr(module, "column_groups", one_query)

@@ -17,7 +17,7 @@ from stagewise.data.binning import (
 )
 from stagewise.data.features import Features
 from stagewise.runtime.kernels import kernel
-from stagewise.runtime.spans import F64, I32, I64, U8, Bools, aligned_zeros
+from stagewise.runtime.spans import F64, I32, I64, U8, Bools
 from stagewise.runtime.structs import Struct
 from stagewise.runtime.threads import Team, run_lanes, share
 from stagewise.runtime.vectors import minimum
@@ -65,25 +65,31 @@ class Bins(Struct):
         # Whole blocks can be read, and no stride is a power of two, whose rows share cache sets.
         self.column_stride = -(-self.n_rows // _BLOCK) * _BLOCK + 64
         self.row_stride = self.n_features + (64 if self.n_features % 256 == 0 else 0)
-        self.by_column = aligned_zeros(self.column_stride * self.n_features, np.uint8)
-        self.by_row = aligned_zeros(self.row_stride * self.n_rows if by_row else 0, np.uint8)
+        self.by_column = features.allocate(self.column_stride * self.n_features)
+        self.by_row = features.allocate(self.row_stride * self.n_rows if by_row else 0)
         self.has_missing = np.zeros(self.n_features, np.bool_)
         self.fill(features, rows, binning, team)
 
     def fill(
         self, features: Features, rows: NDArray[np.int32] | None, binning: Binning, team: Team
     ) -> None:
-        n_lanes = team.lanes_for(self.n_rows, _BLOCK)
-        job = _BinJob(
-            bins=self,
-            binning=binning,
-            reader=FeatureReader(features),
-            rows=np.empty(0, np.int32) if rows is None else rows,
-            n_lanes=n_lanes,
-            block_rows=np.empty(n_lanes * _BLOCK, np.int64),
-            block_values=np.empty(n_lanes * _BLOCK),
-        )
-        run_lanes(team, _bin_rows.bind(job), n_lanes)
+        first_row = 0
+        for batch, own in features.batches(rows):
+            n_rows = batch.n_rows if own is None else len(own)
+            n_lanes = team.lanes_for(n_rows, _BLOCK)
+            job = _BinJob(
+                bins=self,
+                binning=binning,
+                reader=FeatureReader(batch),
+                rows=np.empty(0, np.int32) if own is None else own,
+                n_rows=n_rows,
+                first_row=first_row,
+                n_lanes=n_lanes,
+                block_rows=np.empty(n_lanes * _BLOCK, np.int64),
+                block_values=np.empty(n_lanes * _BLOCK),
+            )
+            run_lanes(team, _bin_rows.bind(job), n_lanes)
+            first_row += n_rows
 
 
 class _BinJob(Struct):
@@ -91,6 +97,8 @@ class _BinJob(Struct):
     binning: Binning
     reader: FeatureReader
     rows: I32
+    n_rows: int
+    first_row: int  # where in the bins they go
     n_lanes: int
     block_rows: I64
     block_values: F64
@@ -99,7 +107,7 @@ class _BinJob(Struct):
 @kernel
 def _bin_rows(job: _BinJob, lane: int) -> None:
     bins, row_stride = job.bins, job.bins.row_stride
-    first, stop = share(bins.n_rows, lane, job.n_lanes, 64)
+    first, stop = share(job.n_rows, lane, job.n_lanes, 64)
     for start in range(first, stop, _BLOCK):
         count = minimum(_BLOCK, stop - start)
         rows = job.block_rows[lane * _BLOCK :][:count]
@@ -107,11 +115,12 @@ def _bin_rows(job: _BinJob, lane: int) -> None:
         for index in range(count):
             rows[index] = job.rows[start + index] if len(job.rows) else start + index
         for feature in range(bins.n_features):
-            column = bins.by_column[feature * bins.column_stride + start :]
+            column = bins.by_column[feature * bins.column_stride + job.first_row + start :]
             read_values(job.reader, feature, rows, values)
             bin_values(job.binning.tables[feature * TABLE_SIZE :], values, column)
             if len(bins.by_row):
-                across, lowest = bins.by_row[start * row_stride + feature :], MAX_BINS
+                across = bins.by_row[(job.first_row + start) * row_stride + feature :]
+                lowest = MAX_BINS
                 for index in range(count):
                     lowest = minimum(lowest, column[index])
                     across[index * row_stride] = column[index]

@@ -25,6 +25,9 @@ class Times:
     seconds: NDArray[np.float64]  # since 1970 (UTC if there is a zone) or midnight; NaN at gaps
     zone: str | None = None
 
+    def is_like(self, kind: str, zone: str | None) -> bool:
+        return kind == self.kind and (zone is None) == (self.zone is None)
+
 
 @dataclass
 class Coded:
@@ -41,10 +44,10 @@ class Coded:
     def counts(self) -> NDArray[np.intp]:
         return np.roll(np.bincount(self.codes + np.intp(1), minlength=len(self.values)), -1)
 
-    def first_row(self, positions: list[int]) -> int | None:
-        """The first row that holds any of these values."""
+    def first_of(self, positions: list[int]) -> tuple[int, Value] | None:
+        """The first row that holds any of these values, and its value."""
         rows = np.flatnonzero(np.isin(self.codes, positions))
-        return int(rows[0]) if len(rows) else None
+        return (int(rows[0]), self.values[self.codes[rows[0]]]) if len(rows) else None
 
 
 Cells = Numbers | Times | Coded

@@ -47,11 +47,17 @@ class Column:
             return [np.full(len(find_gaps(cells)), np.nan, np.float32)]
         if isinstance(cells, Numbers) and self.kind == "number":
             return [to_floats(cells.values, cells.gaps, self.origin)]
-        if isinstance(cells, Times) and self._accepts(cells.kind, cells.zone):
+        if isinstance(cells, Times) and cells.is_like(self.kind, self.zone):
             numbers = cells.seconds
         else:
             numbers = self._convert(to_coded(cells))
         return [numbers, *dates.calendar(numbers, self.zone, self.parts)]
+
+    def reads_directly(self, cells: Cells) -> bool:
+        """Whether cells of this form are encoded without a look at each value."""
+        if isinstance(cells, Times) and cells.is_like(self.kind, self.zone):
+            return True
+        return self.kind == "empty" or (isinstance(cells, Numbers) and self.kind == "number")
 
     def encode_one(self, cell: Any) -> list[float]:
         try:
@@ -123,8 +129,8 @@ class Column:
     def _convert(self, cells: Coded) -> NDArray[np.float64]:
         numbers = [self._number(value) for value in cells.values]
         strays = [position for position, number in enumerate(numbers) if number is None]
-        if strays and (row := cells.first_row(strays)) is not None:
-            self._refuse(cells.values[cells.codes[row]], f" in row {row:,}")
+        if strays and (first := cells.first_of(strays)):
+            self._refuse(first[1], f" in row {first[0]:,}")
         return np.array(numbers, np.float64)[cells.codes]
 
     def _refuse(self, value: Value, where: str) -> NoReturn:

@@ -23,6 +23,10 @@ class Cross(NamedTuple):
         """Of doubles. Adding 0 makes -0 a plain 0, so that its sign cannot reach a ratio."""
         return OPERATIONS[self.symbol](first, second + 0.0)
 
+    def feature(self, first: NDArray[Any], second: NDArray[Any]) -> NDArray[np.float32]:
+        with np.errstate(all="ignore"):
+            return self.of(first.astype(np.float64), second.astype(np.float64)).astype(np.float32)
+
 
 class Crosses:
     """Each is computed in float64 and kept as float32."""
@@ -32,10 +36,12 @@ class Crosses:
         self.sources = [(cross.first, cross.second) for cross in self.members]
         self.n_features = len(self.members)
 
-    def transform(self, features: Features) -> list[NDArray[np.float32]]:
+    def transform(self, features: Features) -> list[Any]:
         """The blocks to append to the schema's features."""
         if not self.members:
             return []
+        if features.is_streamed:
+            return [features.derive(own.feature, own.first, own.second) for own in self.members]
         used = {at for pair in self.sources for at in pair}
         columns = {at: features.column(at).astype(np.float64) for at in used}
         block = np.empty((self.n_features, features.n_rows), np.float32)

@@ -1,5 +1,6 @@
 """Where one bin ends and the next begins."""
 
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -7,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.data.binning import FeatureReader, level_edges, read_values
-from stagewise.data.features import Features
+from stagewise.data.features import Features, dense
+from stagewise.data.spread import ALONE, Spread
 from stagewise.runtime.kernels import inline, kernel
 from stagewise.runtime.spans import F64, I64
 
@@ -15,6 +17,8 @@ from stagewise.runtime.spans import F64, I64
 _SAMPLE_ROWS = 2**17
 # Each thread holds some 4 MB while it sorts a chunk.
 _CHUNK_VALUES, _MOST_THREADS = 2**18, 4
+# A sample that must be copied is taken for so many values at a time.
+_COPIED_VALUES = 2**23
 
 
 def find_edges(
@@ -24,18 +28,53 @@ def find_edges(
     max_bins: int,
     n_threads: int,
     most_threads: int = _MOST_THREADS,
+    spread: Spread = ALONE,
 ) -> list[NDArray[Any]]:
-    """For each feature, edges that give its bins near-equal shares of `rows` (None for all)."""
-    sample = sample_rows(features.n_rows, rows)
+    """For each feature, edges that give its bins near-equal shares of `rows` (None for all).
+
+    `spread` is that of `rows`.
+    """
+    numbers, n_threads = features.without(np.flatnonzero(n_levels)), min(n_threads, most_threads)
+    if spread.is_alone and not numbers.is_streamed:
+        found = _cut(numbers, sample_rows(features.n_rows, rows), max_bins, n_threads)
+    else:
+        found = [
+            edges
+            for sample in _gathered_samples(numbers, rows, spread)
+            for edges in _cut(sample, np.arange(sample.n_rows), max_bins, n_threads)
+        ]
+    numeric = iter(found)
+    return [level_edges(count) if count else next(numeric) for count in n_levels.tolist()]
+
+
+def _gathered_samples(
+    features: Features, rows: NDArray[Any] | None, spread: Spread
+) -> Iterator[Features]:
+    """The whole table's sample, some features at a time. Its rows are in any order."""
+    own = chosen = sample_rows(spread.count(features.n_rows if rows is None else len(rows)), None)
+    if not spread.is_alone:
+        own = np.flatnonzero(np.isin(spread.numbers(), chosen, kind="table"))
+    own, every = own if rows is None else rows[own], np.arange(features.n_features)
+    width = _COPIED_VALUES // len(chosen)
+    for start in range(0, features.n_features, width):
+        sample = features.without(np.delete(every, slice(start, start + width))).take(own)
+        if not spread.is_alone:
+            values = np.vstack([dense(block).T for block in sample.blocks])
+            values = spread.collective.combine(values, lambda a, b: np.hstack([a, b]))
+            sample = Features([values.T], len(chosen))
+        yield sample
+
+
+def _cut(features: Features, sample: I64, max_bins: int, n_threads: int) -> list[NDArray[Any]]:
     width = _CHUNK_VALUES // len(sample)
     chunks = [
         block[:, start : start + width]
-        for block in features.without(np.flatnonzero(n_levels)).blocks
+        for block in features.blocks
         for start in range(0, block.shape[1], width)
     ]
 
     is_large = len(sample) * features.n_features > 2 * _CHUNK_VALUES
-    n_workers = min(n_threads, most_threads) if is_large else 1
+    n_workers = n_threads if is_large else 1
     # Made here, since what a short-lived thread frees stays in its own heap for the whole fit.
     buffers = np.empty((n_workers, min(width, features.n_features), len(sample)))
     ends = np.empty((n_workers, len(sample) + 1), np.int64)
@@ -52,8 +91,7 @@ def find_edges(
             list(pool.map(work, range(n_workers)))
     else:
         work(0)
-    numeric = (own for chunk in found for own in chunk)
-    return [level_edges(count) if count else next(numeric) for count in n_levels.tolist()]
+    return [own for chunk in found for own in chunk]
 
 
 def sample_rows(n_rows: int, rows: NDArray[Any] | None) -> NDArray[np.int64]:

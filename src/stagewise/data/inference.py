@@ -85,7 +85,9 @@ def _learn_coded(name: str, cells: Coded) -> Learned:
         if len({time[2] for time in times.values()} - {None}) > 1:
             zone = "UTC"
         seconds = Column(name, kind, zone=zone).encode(cells)[0]
-        return learn_column(name, Times(kind, seconds, zone))
+        distinct = Times(kind, np.array([time[1] for time in times.values()]), zone)
+        column = _time_column(name, distinct)
+        return column, column.encode(Times(kind, seconds, zone))
     formatted = _read_most(cells, counts, lambda value: _FORMATTED.fullmatch(str(value).strip()))
     unread = [match[0] for match in formatted.values() if as_number(match[0]) is None]
     if len(unread) >= FEWEST_AMOUNTS:
@@ -117,7 +119,7 @@ def _read_most(cells: Coded, counts: NDArray[Any], read: Callable[[Value], Any])
         strays.append(position)
         if len(strays) > MOST_STRAY_WORDS:
             return {}
-    rare = counts[strays].sum() <= max(1, len(cells.codes) // 1000) and len(understood) >= 3
+    rare = counts[strays].sum() <= max(1, counts.sum() // 1000) and len(understood) >= 3
     return understood if not strays or rare or len(understood) > 20 * len(strays) else {}
 
 

@@ -8,13 +8,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stagewise.data.cells import find_gaps
+from stagewise.data.cells import Coded, find_gaps
 from stagewise.data.column_records import column_from_dict, column_to_dict, require
 from stagewise.data.columns import Column, to_floats
 from stagewise.data.features import Features
 from stagewise.data.inference import has_long_integers, learn_column
 from stagewise.data.limits import MAX_COLUMNS, MAX_ROWS
-from stagewise.data.tables import ColumnKey, Table, check_unique, count_rows, find_column, suggest
+from stagewise.data.tables import (
+    ColumnKey,
+    Table,
+    as_table,
+    check_unique,
+    count_rows,
+    find_column,
+    suggest,
+)
 
 _FEW_ROWS = 24  # a frame's column costs 100 µs to take out, and a cell 1 to 4 µs to encode
 
@@ -51,7 +59,7 @@ class Schema:
         cls, X: Any, *, categorical_features: Any = None, ignore: Any = ()
     ) -> tuple["Schema", Features]:
         """`ignore` names columns that are not features, and need not be there at predict."""
-        table = Table(X)
+        table = as_table(X)
         ignored = positions_of(table, ignore)
         check_size(table, len(ignored))
         check_unique(table.names or (), table.names or ())
@@ -62,10 +70,11 @@ class Schema:
             name = schema.name(position)
             if position in ignored:
                 special[position] = Column(name, "ignored")
-            else:
-                special[position], encoded[position] = learn_column(
-                    name, table.cells(position), position in categorical
-                )
+                continue
+            cells = (table.coded if position in categorical else table.outline)(position)
+            special[position], features = learn_column(name, cells, position in categorical)
+            if table.is_in_memory or isinstance(cells, Coded):
+                encoded[position] = features
         schema = cls(table.n_columns, table.names, table.named, special)
         return schema, schema._assemble(table, range(table.n_columns), encoded)
 
@@ -77,7 +86,7 @@ class Schema:
         return cls.from_dict(schema.to_dict())
 
     def transform(self, X: Any) -> Features:
-        table = Table(X)
+        table = as_table(X)
         places = self.match(table)
         for position, column in self.special.items() if table.matrix is not None else ():
             if column.has_only_words and not find_gaps(table.cells(places[position])).all():
@@ -223,7 +232,7 @@ class Schema:
             elif start in encoded:
                 blocks += encoded[start]
             elif not self._is_ignored(start):
-                blocks += self.column(start).encode(table.cells(places[start]))
+                blocks += table.encode(places[start], self.column(start))
         return Features(blocks, table.n_rows)
 
     def _runs(self, table: Table, places: Sequence[int]) -> Iterator[tuple[int, int]]:
@@ -301,7 +310,7 @@ def check_size(table: Table, n_ignored: int) -> None:
             f"Every column of X is an exposure, offset or group (n_features={n_ignored}), so none "
             "is left to learn from. Add the features to X."
         )
-    shape = (table.n_rows, table.n_columns - n_ignored)
+    shape = (table.spread.count(table.n_rows), table.n_columns - n_ignored)
     for count, noun, limit in zip(
         shape, ("sample(s)", "feature(s)"), (MAX_ROWS, MAX_COLUMNS), strict=True
     ):

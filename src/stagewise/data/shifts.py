@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stagewise.data.faults import faults
 from stagewise.data.roles import column_values
 from stagewise.data.schema import Schema
-from stagewise.data.tables import ColumnKey, Table
-from stagewise.data.targets import count_phrase
+from stagewise.data.tables import ColumnKey, as_table
 
 
 def read_shifts(
@@ -19,19 +19,21 @@ def read_shifts(
     if offset_column is not None:
         shifts[offset_column] = column_values(X, role_key(X, schema, offset_column))
     if exposure_column is not None:
+        X = as_table(X)
         exposure = column_values(X, role_key(X, schema, exposure_column))
-        if (exposure <= 0).any():
+        if rows := faults(exposure <= 0, X.spread):
             raise ValueError(
                 f"The exposure {schema.name(exposure_column)!r} is zero or negative "
-                f"in {count_phrase(exposure <= 0)}. Correct or drop those rows."
+                f"in {rows}. Correct or drop those rows."
             )
+        exposure = np.ascontiguousarray(exposure)  # or its layout would sway the last bit
         shifts[exposure_column] = shifts.get(exposure_column, 0) + np.log(exposure)
     return shifts
 
 
 def role_key(X: Any, schema: Schema, position: int) -> ColumnKey:
     """Where X has the schema's column of this position."""
-    table = Table(X)
+    table = as_table(X)
     if table.named and schema.named:
         return schema.name(position)
     if table.n_columns != schema.n_columns:

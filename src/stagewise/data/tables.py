@@ -14,8 +14,11 @@ from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
 from numpy.typing import NDArray
 from scipy import sparse
 
-from stagewise.data.cells import Cells, from_array, from_objects
+from stagewise.data.cells import Cells, Coded, from_array, from_objects
+from stagewise.data.columns import Column
+from stagewise.data.joining import shared
 from stagewise.data.series import from_series
+from stagewise.data.spread import ALONE
 
 ColumnKey = str | int
 
@@ -26,6 +29,9 @@ _FEWEST_ALIKE = 16  # columns of one type, that are worth reading together
 
 class Table:
     """Columns by position. `matrix` is set if they lie in one numeric array, plain or CSR."""
+
+    spread = ALONE
+    is_in_memory = True
 
     def __init__(self, X: Any) -> None:
         self.matrix: Any = None
@@ -96,6 +102,24 @@ class Table:
                 return from_series(source[:, position])
             # By position, since Narwhals refuses a pandas frame in which any name repeats.
             return read_vector(source.iloc[:, position])
+
+    def coded(self, position: int) -> Coded:
+        return shared(self.cells(position), self.spread)
+
+    def outline(self, position: int) -> Cells:
+        """Cells to learn the column from: all of them, unless a few will do and save a pass."""
+        return self.cells(position)
+
+    def encode(self, position: int, column: Column) -> list[Any]:
+        """The column's blocks of features."""
+        return column.encode(self.cells(position))
+
+    def take(self, is_kept: NDArray[np.bool_]) -> "Table":
+        return Table(take_rows(self._source, np.flatnonzero(is_kept)))
+
+
+def as_table(X: Any) -> Table:
+    return X if isinstance(X, Table) else Table(X)
 
 
 @contextmanager

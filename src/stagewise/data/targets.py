@@ -3,6 +3,7 @@
 import datetime as dt
 import re
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import narwhals as nw
@@ -10,52 +11,55 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from stagewise.data.cells import Cells, Coded, Numbers, Times, find_gaps, to_coded
+from stagewise.data.cells import Cells, Coded, Numbers, Times, find_gaps
 from stagewise.data.column_records import is_json_scalar, require
 from stagewise.data.columns import Column
+from stagewise.data.faults import Faults, faults
+from stagewise.data.joining import shared
 from stagewise.data.limits import MAX_CLASSES
+from stagewise.data.spread import ALONE, Spread
 from stagewise.data.tables import Table, naming, read_vector, to_array
 from stagewise.data.values import as_level, as_number
 
 _LABEL_DTYPE = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|str|object")
 
 
+class ReadColumns(list[Cells]):
+    """A target or weights whose cells have been read already."""
+
+
 def read_numeric_target(
-    y: Any, n_rows: int, *, allow_2d: bool = False, label: str = "y"
+    y: Any, n_rows: int, *, allow_2d: bool = False, label: str = "y", spread: Spread = ALONE
 ) -> NDArray[np.float64]:
     """Finite numbers, one per row; a matrix if `allow_2d` and y has several columns."""
-    columns = [finite_numbers(cells, label) for cells in _read(y, n_rows, label, allow_2d)]
+    columns = [finite_numbers(own, label, spread) for own in _read(y, n_rows, label, allow_2d)]
     return np.ascontiguousarray(columns[0]) if len(columns) == 1 else np.column_stack(columns)
 
 
 def read_weights(
-    weights: Any, n_rows: int, *, label: str = "sample_weight"
+    weights: Any, n_rows: int, *, label: str = "sample_weight", spread: Spread = ALONE
 ) -> NDArray[np.float64] | None:
     if weights is None:
         return None
     if isinstance(weights, int | float | np.number):
         weights = np.full(n_rows, weights)
-    values = read_numeric_target(weights, n_rows, label=label)
-    if values.min(initial=0) < 0:
-        raise ValueError(
-            f"{label} is negative in {count_phrase(values < 0)}. Weights must be zero or more."
-        )
-    if not values.any():
+    values = read_numeric_target(weights, n_rows, label=label, spread=spread)
+    if rows := faults(values < 0, spread):
+        raise ValueError(f"{label} is negative in {rows}. Weights must be zero or more.")
+    if not spread.max(values.any()):
         raise ValueError(f"Every weight in {label} is zero. Give some rows a positive weight.")
     return values
 
 
-def finite_numbers(cells: Cells, label: str) -> NDArray[np.float64]:
+def finite_numbers(cells: Cells, label: str, spread: Spread = ALONE) -> NDArray[np.float64]:
     if isinstance(cells, Times):
         raise ValueError(f"{label} holds dates or durations. Convert it to numbers, such as days.")
     if isinstance(cells, Coded):
         numbers = [as_number(value) for value in cells.values]
-        words = np.array([number is None for number in numbers])[cells.codes]
-        if words.any():
-            word = cells.values[cells.codes[words.argmax()]]
+        if words := _rows_of(cells, np.array([number is None for number in numbers]), spread):
             raise ValueError(
-                f"{label} must hold numbers, but holds values such as {word!r} in "
-                f"{count_phrase(words)}. Correct those cells"
+                f"{label} must hold numbers, but holds values such as {words.example!r} in "
+                f"{words}. Correct those cells"
                 + (", or use a classifier if they are classes." if label == "y" else ".")
             )
         values = np.array(numbers, np.float64)[cells.codes]
@@ -63,15 +67,18 @@ def finite_numbers(cells: Cells, label: str) -> NDArray[np.float64]:
         values = cells.values.astype(np.float64, copy=False)
         if cells.gaps is not None:
             values[cells.gaps] = np.nan
-    if not np.isfinite([values.min(initial=0), values.max(initial=0)]).all():
-        _refuse_missing(label, ~np.isfinite(values))
+    _refuse_missing(label, ~np.isfinite(values), spread)
     return values
+
+
+def _rows_of(cells: Coded, is_bad: NDArray[np.bool_], spread: Spread) -> Faults | None:
+    """The rows that hold any of some values."""
+    return faults(is_bad[cells.codes], spread, lambda row: cells.values[cells.codes[row]])
 
 
 def count_phrase(bad: NDArray[np.bool_]) -> str:
     """Which rows are at fault, in words."""
-    count, first = np.count_nonzero(bad), int(bad.argmax())
-    return f"1 row (row {first:,})" if count == 1 else f"{count:,} rows (first in row {first:,})"
+    return str(faults(bad))
 
 
 class Classes:
@@ -84,18 +91,18 @@ class Classes:
         return len(self.values)
 
     @classmethod
-    def learn(cls, y: Any, n_rows: int) -> tuple["Classes", NDArray[np.float64]]:
+    def learn(
+        cls, y: Any, n_rows: int, spread: Spread = ALONE
+    ) -> tuple["Classes", NDArray[np.float64]]:
         (original,) = _read(y, n_rows, "y")
-        cells = _labels(original, "y")
+        cells = _labels(original, "y", spread)
         used = np.flatnonzero(cells.counts())
         labels: list[Any] = [cells.values[position] for position in used.tolist()]
         distinct = set(labels)
-        _check_labels(distinct, n_rows, declared=cells.declared == "category")
+        _check_labels(distinct, spread.count(n_rows), declared=cells.declared == "category")
         ordered = sorted(distinct)
         dtype = original.values.dtype if isinstance(original, Numbers) else None
-        fixed_width = isinstance(y, list | tuple) or (
-            isinstance(y, np.ndarray) and y.dtype != object
-        )
+        fixed_width = type(y) in (list, tuple) or (isinstance(y, np.ndarray) and y.dtype != object)
         if isinstance(ordered[0], str) and not fixed_width:
             dtype = np.dtype(object)
         rank = {label: code for code, label in enumerate(ordered)}
@@ -103,19 +110,20 @@ class Classes:
         codes[used] = [rank[label] for label in labels]
         return cls(np.array(ordered, dtype)), codes[cells.codes]
 
-    def encode(self, y: Any, n_rows: int | None = None, label: str = "y_val") -> NDArray[Any]:
+    def encode(
+        self, y: Any, n_rows: int | None = None, label: str = "y_val", spread: Spread = ALONE
+    ) -> NDArray[Any]:
         """The codes of labels that were all seen at fit, as float64."""
-        cells = _labels(_read(y, n_rows, label)[0], label)
+        cells = _labels(_read(y, n_rows, label)[0], label, spread)
         known = Column(label, "category", tuple(self.values.tolist()))
-        codes = np.array([*map(known.code, cells.values)], np.float64)[cells.codes]
-        unseen = np.isnan(codes)
-        if unseen.any():
+        codes = np.array([*map(known.code, cells.values)], np.float64)
+        if unseen := _rows_of(cells, np.isnan(codes), spread):
             raise ValueError(
                 f"{label} has labels that the model was not fitted on, such as "
-                f"{cells.values[cells.codes[unseen.argmax()]]!r}, in {count_phrase(unseen)}. "
+                f"{unseen.example!r}, in {unseen}. "
                 "Drop those rows, or add their classes to the training rows."
             )
-        return codes
+        return codes[cells.codes]
 
     def to_dict(self) -> dict[str, Any]:
         dtype = "str" if self.values.dtype.kind == "U" else self.values.dtype.name
@@ -138,16 +146,16 @@ class Classes:
         return cls(values)
 
 
-def _labels(cells: Cells, label: str) -> Coded:
+def _labels(cells: Cells, label: str, spread: Spread) -> Coded:
     if isinstance(cells, Numbers) and cells.values.dtype.kind == "f":
-        finite_numbers(cells, label)
-    elif (gaps := find_gaps(cells)).any():
-        _refuse_missing(label, gaps)
-    cells = to_coded(cells)
+        finite_numbers(cells, label, spread)
+    else:
+        _refuse_missing(label, find_gaps(cells), spread)
+    cells = shared(cells, spread)
     values: list[Any] = [
         as_level(v) if isinstance(v, dt.date | dt.time) else v for v in cells.values
     ]
-    return Coded(cells.codes, values, cells.declared)
+    return replace(cells, values=values)
 
 
 def _check_labels(labels: set[Any], n_rows: int, declared: bool) -> None:
@@ -175,15 +183,23 @@ def _check_labels(labels: set[Any], n_rows: int, declared: bool) -> None:
         )
 
 
-def _refuse_missing(label: str, bad: NDArray[np.bool_]) -> None:
-    raise ValueError(
-        f"{label} is missing (NaN) or infinite in {count_phrase(bad)}. Fill or drop those rows."
-    )
+def _refuse_missing(label: str, bad: NDArray[np.bool_], spread: Spread) -> None:
+    if rows := faults(bad, spread):
+        raise ValueError(
+            f"{label} is missing (NaN) or infinite in {rows}. Fill or drop those rows."
+        )
 
 
 def _read(y: Any, n_rows: int | None, label: str, allow_2d: bool = False) -> list[Cells]:
     if y is None:
         raise ValueError(f"Fitting requires y to be passed, but the target {label} is None.")
+    columns = y if isinstance(y, ReadColumns) else read_columns(y, n_rows, label, not allow_2d)
+    if len(columns) != 1 and not (allow_2d and columns):
+        raise ValueError(f"{label} should be a 1d array, but it has {len(columns)} columns.")
+    return columns
+
+
+def read_columns(y: Any, n_rows: int | None, label: str, is_vector: bool = False) -> list[Cells]:
     if sparse.issparse(y):
         raise TypeError(f"{label} is sparse. Pass {label}.toarray().")
     if isinstance(nw.from_native(y, pass_through=True), nw.DataFrame | nw.LazyFrame):
@@ -200,11 +216,9 @@ def _read(y: Any, n_rows: int | None, label: str, allow_2d: bool = False) -> lis
     if table is None:
         with naming(label):
             return [read_vector(y)]
-    if table.n_columns != 1 and not (allow_2d and table.n_columns):
-        raise ValueError(f"{label} should be a 1d array, but it has {table.n_columns} columns.")
-    if not allow_2d and label == "y":
+    if is_vector and table.n_columns == 1 and label == "y":
         from sklearn.exceptions import DataConversionWarning
 
         message = "A column-vector y was passed when a 1d array was expected. It is read as one."
-        warnings.warn(message, DataConversionWarning, stacklevel=4)
+        warnings.warn(message, DataConversionWarning, stacklevel=5)
     return [table.cells(position) for position in range(table.n_columns)]

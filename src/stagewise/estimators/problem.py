@@ -9,10 +9,14 @@ from numpy.typing import NDArray
 from stagewise.boost.dataset import Dataset
 from stagewise.data.crosses import Crosses
 from stagewise.data.features import Features
+from stagewise.data.parted_table import open_parts
+from stagewise.data.parts import Parts
 from stagewise.data.roles import column_groups, column_order
 from stagewise.data.schema import Schema, check_size, positions_of
 from stagewise.data.shifts import read_shifts, role_key
-from stagewise.data.tables import Table, check_same_order, count_rows, materialize, take_rows
+from stagewise.data.spread import Spread
+from stagewise.data.sums import totals
+from stagewise.data.tables import Table, check_same_order
 from stagewise.data.target_statistics import TargetStatistics, class_indicators
 from stagewise.data.targets import Classes, read_numeric_target, read_weights
 from stagewise.model.model import Model
@@ -88,23 +92,23 @@ def read_problem(
     ranks: bool = False,
     earlier: Model | None = None,
 ) -> Problem:
-    """`train` and `validation` are each X, y and the weights.
+    """`train` and `validation` are each X, y and the weights, or `Parts` in place of X.
 
     With an `earlier` model, they are read by its schema and classes.
     """
     if ranks and "group_column" not in chosen:
         raise ValueError("Ranking needs group_column: the column of X that names each row's query.")
     X, y, weight = _aligned(*train, "y", "sample_weight")
-    classes = None if earlier is None else earlier.classes
+    classes, spread = None if earlier is None else earlier.classes, X.spread
     if classes is not None:
-        target = classes.encode(y, count_rows(X), "y")
+        target = classes.encode(y, X.n_rows, "y", spread)
     elif has_classes:
-        classes, target = Classes.learn(y, count_rows(X))
+        classes, target = Classes.learn(y, X.n_rows, spread)
     else:
-        target = read_numeric_target(y, count_rows(X), allow_2d=not ranks)
-    factors = _class_factors(chosen.get("class_weight"), classes, target, weight)
+        target = read_numeric_target(y, X.n_rows, allow_2d=not ranks, spread=spread)
+    factors = _class_factors(chosen.get("class_weight"), classes, target, weight, spread)
     X, target, weight, is_kept = _weighty_rows(X, target, weight, factors)
-    if classes is not None and target.min() == target.max():
+    if classes is not None and _is_constant(target, spread):
         raise ValueError("Only one class has rows of positive weight. A classifier needs two.")
     columns = _role_columns(X, chosen)
     if earlier is None:
@@ -115,7 +119,7 @@ def read_problem(
         )
     else:
         schema, features = earlier.schema, earlier.schema.transform(X)
-        _refuse_new_categories(Table(X), schema, chosen.get("categorical_features"))
+        _refuse_new_categories(X, schema, chosen.get("categorical_features"))
         columns = {name: schema.position(chosen[name]) for name in columns}
         chosen = chosen | {
             name: role_key(X, schema, schema.position(chosen[name]))
@@ -126,10 +130,10 @@ def read_problem(
     group, time = chosen.get("group_column"), chosen.get("time_column")
     groups = None if group is None else column_groups(X, group)
 
-    def dataset(X: Any, features: Features, target: Any, weight: Any) -> Dataset:
+    def dataset(X: Table, features: Features, target: Any, weight: Any) -> Dataset:
         shifts = read_shifts(X, schema, **shift_columns)
         offset: Any = sum(shifts.values()) if shifts else None
-        return Dataset(features, schema.n_levels, target, weight, offset=offset)
+        return Dataset(features, schema.n_levels, target, weight, offset=offset, spread=X.spread)
 
     held = None
     if any(part is not None for part in validation):
@@ -143,12 +147,16 @@ def read_problem(
     return Problem(schema, classes, data, held, groups, times, shift_columns, is_kept)
 
 
-def _role_columns(X: Any, chosen: dict[str, Any]) -> dict[str, int]:
+def _is_constant(codes: NDArray[Any], spread: Spread) -> bool:
+    return bool(spread.min(codes.min(initial=np.inf)) == spread.max(codes.max(initial=0)))
+
+
+def _role_columns(table: Table, chosen: dict[str, Any]) -> dict[str, int]:
     """The positions of the columns that are not features, by parameter."""
     names = [name for name in (*_SHIFTS, "group_column") if name in chosen]
     if not names:
         return {}
-    check_size(table := Table(X), 0)
+    check_size(table, 0)
     columns = {name: table.position(chosen[name]) for name in names}
     if len(set(columns.values())) < len(columns):
         raise ValueError(f"{' and '.join(names)} must each name another column.")
@@ -166,15 +174,15 @@ def _refuse_new_categories(table: Table, schema: Schema, keys: Any) -> None:
 
 
 def _class_factors(
-    class_weight: Any, classes: Classes | None, codes: NDArray[Any], weight: NDArray[Any] | None
+    class_weight: Any, classes: Classes | None, codes: NDArray[Any], weight: Any, spread: Spread
 ) -> NDArray[Any] | None:
     if class_weight is None:
         return None
     if classes is None:
         raise ValueError("class_weight is for classifiers. Pass sample_weight to fit instead.")
     if class_weight == "balanced":
-        totals = np.bincount(codes.astype(np.intp), weight, len(classes))
-        return totals.sum() / (np.count_nonzero(totals) * np.where(totals > 0, totals, np.inf))
+        sizes = _class_sizes(codes.astype(np.int16), len(classes), weight, spread)
+        return sizes.sum() / (np.count_nonzero(sizes) * np.where(sizes > 0, sizes, np.inf))
     labels, factors = classes.values.tolist(), np.ones(len(classes))
     for label, factor in class_weight.items():
         if label not in labels:
@@ -185,42 +193,57 @@ def _class_factors(
     return factors
 
 
+def _class_sizes(codes: NDArray[Any], n_classes: int, weight: Any, spread: Spread) -> NDArray[Any]:
+    counts = np.bincount(codes, minlength=n_classes)
+    if weight is None:
+        return spread.sum(counts)
+    by_class = np.split(weight[np.argsort(codes, kind="stable")], np.cumsum(counts)[:-1])
+    return np.array(totals(by_class, spread))
+
+
 def _read_validation(
     X: Any, y: Any, weight: Any, classes: Classes | None, row_shape: tuple[int, ...], factors: Any
 ) -> tuple[Any, ...]:
-    if X is None or y is None:
+    if X is None or (y is None and not isinstance(X, Parts)):
         raise ValueError("Validation needs both X_val and y_val.")
     X, y, weight = _aligned(X, y, weight, "y_val", "sample_weight_val")
-    if count_rows(X) == 0:
+    if X.spread.count(X.n_rows) == 0:
         raise ValueError("X_val has no rows. Give it some, or leave it out.")
     if classes is None:
-        target = read_numeric_target(y, count_rows(X), allow_2d=bool(row_shape), label="y_val")
+        target = read_numeric_target(
+            y, X.n_rows, allow_2d=bool(row_shape), label="y_val", spread=X.spread
+        )
         if target.shape[1:] != row_shape:
             raise ValueError(f"y has {row_shape[0]} columns, and y_val must have as many.")
     else:
-        target = classes.encode(y, count_rows(X))
+        target = classes.encode(y, X.n_rows, spread=X.spread)
     return _weighty_rows(X, target, weight, factors)[:3]
 
 
-def _aligned(X: Any, y: Any, weight: Any, y_label: str, weight_label: str) -> tuple[Any, Any, Any]:
-    X = materialize(X)
-    check_same_order(X, y, y_label)
-    check_same_order(X, weight, weight_label)
-    return X, y, read_weights(weight, count_rows(X), label=weight_label)
+def _aligned(X: Any, y: Any, weight: Any, *labels: str) -> tuple[Table, Any, Any]:
+    """`labels` name y and the weights."""
+    if isinstance(X, Parts):
+        table, y, weight = open_parts(X, labels)
+    else:
+        table = Table(X)
+        for values, label in zip((y, weight), labels, strict=True):
+            check_same_order(X, values, label)
+    return table, y, read_weights(weight, table.n_rows, label=labels[1], spread=table.spread)
 
 
-def _weighty_rows(X: Any, target: NDArray[Any], weight: Any, class_factors: Any) -> tuple[Any, ...]:
+def _weighty_rows(
+    X: Table, target: NDArray[Any], weight: Any, class_factors: Any
+) -> tuple[Any, ...]:
     """A row of weight 0 must leave no trace, not even in the bins or the levels."""
     if class_factors is not None:
         weight = class_factors[target.astype(np.intp)] * (1 if weight is None else weight)
-        if not weight.any():
+        if not X.spread.max(weight.any()):
             raise ValueError("class_weight leaves no row with a weight above 0.")
-    is_kept = None if weight is None or weight.all() else weight > 0
+    is_kept = None if weight is None or X.spread.min(weight.all()) else weight > 0
     if is_kept is not None:
-        kept = np.flatnonzero(is_kept)
-        X, target, weight = take_rows(X, kept), target[kept], weight[kept]
-    size = max(-target.min(initial=0), target.max(initial=0)) or 1.0
-    heaviest = 1.0 if weight is None else weight.max()
+        X, target, weight = X.take(is_kept), target[is_kept], weight[is_kept]
+    size = X.spread.max(max(-target.min(initial=0), target.max(initial=0))) or 1.0
+    heaviest = 1.0 if weight is None else X.spread.max(weight.max(initial=0))
     smallest, largest = _MAGNITUDES
     if not all(smallest <= own <= largest for own in (size, heaviest, size * heaviest)):
         raise ValueError(

@@ -1,0 +1,49 @@
+"""A table that comes in parts, such as files or partitions, which are read on demand."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stagewise.data.spread import Collective
+from stagewise.data.unread import in_memory
+
+
+class Batch(NamedTuple):
+    X: Any
+    y: Any
+    weight: Any = None
+
+
+class Part:
+    """Consecutive rows. They are read several times, and must be the same each time."""
+
+    label = "a part of X"
+
+    def batches(self) -> Iterable[Batch]:
+        raise NotImplementedError
+
+    def columns(self, names: Sequence[str]) -> Iterable[Any]:
+        """Tables of the same rows, with at least these columns of X."""
+        return (batch.X for batch in self.batches())
+
+
+class MemoryPart(Part):
+    def __init__(self, X: Any, y: Any, weight: Any = None) -> None:
+        self._batch = Batch(X, y, weight)
+
+    def batches(self) -> Iterable[Batch]:
+        return [self._batch]
+
+
+@dataclass(frozen=True)
+class Parts:
+    """X, y and the weights of a table, as one of the processes that hold it sees them."""
+
+    own: Mapping[int, Part]  # by their places among all the parts
+    n_parts: int
+    collective: Collective = field(default_factory=Collective)
+    target_name: str | None = None
+    allocate: Callable[[int], NDArray[np.uint8]] = in_memory  # zeroed bytes for the bins
