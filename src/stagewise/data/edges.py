@@ -51,9 +51,8 @@ def _gathered_samples(
     features: Features, rows: NDArray[Any] | None, spread: Spread
 ) -> Iterator[Features]:
     """The whole table's sample, some features at a time. Its rows are in any order."""
-    own = chosen = sample_rows(spread.count(features.n_rows if rows is None else len(rows)), None)
-    if not spread.is_alone:
-        own = np.flatnonzero(np.isin(spread.numbers(), chosen, kind="table"))
+    chosen = sample_rows(spread.count(features.n_rows if rows is None else len(rows)), None)
+    _, own = spread.locate(chosen)
     own, every = own if rows is None else rows[own], np.arange(features.n_features)
     width = _COPIED_VALUES // len(chosen)
     for start in range(0, features.n_features, width):

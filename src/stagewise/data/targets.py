@@ -76,11 +76,6 @@ def _rows_of(cells: Coded, is_bad: NDArray[np.bool_], spread: Spread) -> Faults 
     return faults(is_bad[cells.codes], spread, lambda row: cells.values[cells.codes[row]])
 
 
-def count_phrase(bad: NDArray[np.bool_]) -> str:
-    """Which rows are at fault, in words."""
-    return str(faults(bad))
-
-
 class Classes:
     """The labels of a classifier, sorted. A label's code is its position in `values`."""
 

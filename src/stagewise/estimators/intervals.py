@@ -109,7 +109,8 @@ def _telling_features(model: Model, held: Dataset) -> Array:
 
 
 def _inputs(raw: Array, features: Features, rows: Array | None, chosen: Array) -> Features:
-    if features.is_sparse and rows is not None:  # a sparse column costs all the rows' entries
+    # A sparse column costs all the rows' entries, and a streamed one a pass over the table.
+    if (features.is_sparse or features.is_streamed) and rows is not None:
         features, rows = features.take(rows), None
     columns = (features.column(feature) for feature in chosen)
     return Features([raw, *(own if rows is None else own[rows] for own in columns)], len(raw))

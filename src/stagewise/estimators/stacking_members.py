@@ -9,8 +9,9 @@ from scipy.special import softmax
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.utils.validation import has_fit_parameter
 
+from stagewise.data.faults import faults
 from stagewise.data.tables import take_rows
-from stagewise.data.targets import Classes, count_phrase
+from stagewise.data.targets import Classes
 
 Floats = NDArray[np.float64]
 
@@ -116,7 +117,7 @@ def outputs(name: str, estimator: Any, X: Any, classes: Classes | None) -> Float
         values = np.zeros((len(seen), len(classes)))
         values[:, np.asarray(estimator.classes_, np.intp)] = seen
     if (bad := ~np.isfinite(np.abs(values).max(axis=1))).any():
-        raise ValueError(f"{name!r} predicts NaN or infinity in {count_phrase(bad)}.")
+        raise ValueError(f"{name!r} predicts NaN or infinity in {faults(bad)}.")
     return values
 
 

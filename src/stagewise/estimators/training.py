@@ -103,8 +103,11 @@ class Trainer:
             assert model.statistics is not None
             added = features.without(np.arange(features.n_features - model.statistics.n_features))
             features = Features(plain.features.blocks + added.blocks, features.n_rows)
-        features = features if data.rows is None else features.take(data.rows)
-        scores = model.predictor.scores(features, self.team.size)
+        parts = [
+            model.predictor.scores(batch if rows is None else batch.take(rows), self.team.size)
+            for batch, rows in features.batches(data.rows)
+        ]
+        scores = np.concatenate([np.empty((0, model.trees.n_outputs)), *parts])
         return scores if data.offset is None else scores + data.offset[:, None]
 
     def calibrate(self, model: Model, held: Dataset, raw: Any) -> list[Calibration] | None:

@@ -20,6 +20,8 @@ _LEAST_WIDTH_TO_BUNDLE = 64
 
 def suits_entries(features: Features, settings: TreeSettings) -> bool:
     """Whether to hold only the cells that differ from their feature's common value."""
+    if features.is_streamed:
+        return False
     bundles = features.is_sparse or settings.bundle_features
     if bundles is None and features.n_features >= _LEAST_WIDTH_TO_BUNDLE:
         most = _ENTRY_SHARE / (10 if settings.growth == "oblivious" else 1)

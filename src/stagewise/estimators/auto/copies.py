@@ -32,7 +32,8 @@ def copy_groups(data: Dataset) -> NDArray[np.intp] | None:
     Rows that repeat by nature, as few or coarse features make them, will also repeat in new data.
     They differ from copies in that chance explains them, or in that their targets differ.
     """
-    hashes = _row_hashes(data.features)
+    parts = [_row_hashes(batch) for batch, _ in data.features.batches()]
+    hashes = np.concatenate([np.empty(0, np.uint64), *parts])
     ordered = np.sort(hashes)
     n_repeats = np.count_nonzero(ordered[1:] == ordered[:-1])
     if n_repeats < _LEAST_SHARE * len(data) or len(data) - n_repeats < _LEAST_DISTINCT:
