@@ -3,6 +3,7 @@
 import numpy as np
 
 from stagewise.boost.dataset import Dataset
+from stagewise.boost.journal import recorded
 from stagewise.boost.leaves import LeafRule, LeafSums, set_leaves
 from stagewise.boost.sampling import RowSampler
 from stagewise.boost.scores import ScoreUpdate
@@ -27,7 +28,8 @@ def starting_scores(train: Dataset, loss: Loss) -> Array:
 
 def make_finder(train: Dataset, settings: Settings, team: Team) -> SplitFinder:
     kind = FINDERS[settings.split_finder]
-    return kind(train.features, train.rows, train.n_levels, settings, 1, team)
+    finder = kind(train.features, train.rows, train.n_levels, settings, 1, team)
+    return recorded(finder, train.n_levels, settings.record)
 
 
 class MemoryWorkspace:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.boost.dataset import Dataset
+from stagewise.boost.journal import recorded
 from stagewise.boost.memory_workspace import MemoryWorkspace
 from stagewise.boost.settings import Settings
 from stagewise.data.bins import Binning, Bins
@@ -58,7 +59,8 @@ class OrderedWorkspace(MemoryWorkspace):
         train = train.take(order)
         bounds = [bound for stop, cut in pairwise(lengths) for bound in [(0, cut), (cut, stop)]]
         finder = _OrderedFinder(train, bounds, loss.has_bounded_gradient, settings, team)
-        super().__init__(train, validation, loss, settings, team, finder=finder)
+        own = recorded(finder, train.n_levels, settings.record)
+        super().__init__(train, validation, loss, settings, team, finder=own)
         self.parts: list[MemoryWorkspace] = []
         self._trees = [GrowingTree(settings, len(train), 1, False) for _ in lengths[1:]]
         for part, (start, stop) in enumerate(bounds):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from stagewise.boost.journal import RunRecord
 from stagewise.grow.settings import TreeSettings
 
 
@@ -18,3 +19,4 @@ class Settings(TreeSettings):
     n_iter_no_change: int
     tol: float
     random_state: int
+    record: RunRecord | None = None  # the run's checkpoint

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from sklearn.base import is_classifier
 from sklearn.utils import Tags
 
+from stagewise.boost.journal import FolderJournal
 from stagewise.estimators.descriptions import documented
 from stagewise.estimators.devices import read_any_problem
 from stagewise.estimators.fitted import FittedClassifier, FittedRegressor, FittedTrees
@@ -69,7 +70,8 @@ class BoostedTrees(BoostingParameters, FittedTrees):
             if self.verbose:
                 callbacks.append(stack.enter_context(progress_bar()))
             team = stack.enter_context(Team(thread_count(self.n_jobs)))
-            outcome = plan.carry_out(callbacks, team)
+            journal = None if self.checkpoint_dir is None else FolderJournal(self.checkpoint_dir)
+            outcome = plan.carry_out(callbacks, team, journal)
         self.model_, self.params_ = outcome.model, outcome.parameters
         self.history_, self.validation_loss_ = outcome.history, outcome.validation_loss
         self.calibration_, self.members_ = outcome.calibration, outcome.members

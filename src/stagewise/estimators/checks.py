@@ -1,6 +1,7 @@
 """The kinds of value that a parameter can take."""
 
 import math
+import os
 from collections.abc import Callable, Mapping, Set
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -92,6 +93,9 @@ COLUMN_GROUPS = one_of("pairwise", "no_interactions") | Check(
 )
 SCORING = Check(
     lambda value: isinstance(value, str) or callable(value), "a scorer or the name of one"
+)
+FOLDER = Check(
+    lambda value: isinstance(value, str | os.PathLike) and value != "", "the path of a folder"
 )
 CALLBACKS = Check(
     lambda value: isinstance(value, list | tuple) and all(map(callable, value)),

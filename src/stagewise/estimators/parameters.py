@@ -18,6 +18,7 @@ from stagewise.estimators.checks import (
     COLUMN_GROUPS,
     COLUMNS,
     DIRECTIONS,
+    FOLDER,
     FOLDS,
     LEVELS,
     LOSS,
@@ -170,5 +171,6 @@ class BoostingParameters(TreeParameters):
     warm_start: bool | None = parameter(
         BOOLEAN, "Add rounds to the fitted model, up to n_estimators."
     )
+    checkpoint_dir: Any = parameter(FOLDER, "Record progress here. The same fit resumes from it.")
     device: str | None = parameter(one_of("cpu", "cuda"), "Train on the CPU or on an NVIDIA GPU.")
     callbacks: Any = parameter(CALLBACKS, "Called after each round; one that returns True stops.")

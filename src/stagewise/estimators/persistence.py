@@ -29,7 +29,7 @@ ESTIMATORS = {
     "StackingRegressor": "stacking",
 }
 # These belong to the machine that runs a model.
-_UNSAVED_PARAMETERS = ("n_jobs", "device")
+_UNSAVED_PARAMETERS = ("n_jobs", "device", "checkpoint_dir")
 
 
 def save(estimator: BaseEstimator, path: str | os.PathLike[str]) -> None:

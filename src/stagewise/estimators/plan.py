@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from stagewise.boost.journal import Journal
 from stagewise.boost.monitor import Callback
 from stagewise.estimators.auto.copies import with_copies_grouped
 from stagewise.estimators.auto.defaults import auto_recipes
@@ -44,8 +45,11 @@ class Plan:
             refuse_conflicts(parameters, chosen, has_X_val, problem.train.features.is_sparse)
         return cls(problem, loss, chosen, recipes, ["preset", *described, *defaults[0]], earlier)
 
-    def carry_out(self, callbacks: Sequence[Callback], team: Team) -> Outcome:
-        trainer, first = Trainer(self.problem, self.loss, callbacks, team), self.recipes[0]
+    def carry_out(
+        self, callbacks: Sequence[Callback], team: Team, journal: Journal | None = None
+    ) -> Outcome:
+        trainer = Trainer(self.problem, self.loss, callbacks, team, journal=journal)
+        first = self.recipes[0]
         has_share = "validation_fraction" in self.chosen
         holds_out = has_share or (first["early_stopping"] and self.problem.validation is None)
         if self.earlier is not None:

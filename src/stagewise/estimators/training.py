@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from stagewise.boost.dataset import Dataset
 from stagewise.boost.folds import FoldsInStep
+from stagewise.boost.journal import Journal
 from stagewise.boost.loop import boost
 from stagewise.boost.memory_workspace import MemoryWorkspace
 from stagewise.boost.monitor import Callback, Monitor, Progress
@@ -21,6 +22,7 @@ from stagewise.boost.shared_trees import SharedTreeWorkspace
 from stagewise.boost.splits import Split, checked_splits, folds, holdout, validated_once
 from stagewise.data.crosses import Cross, Crosses
 from stagewise.data.features import Features
+from stagewise.estimators.checkpoints import with_record
 from stagewise.estimators.constraints import Constraints
 from stagewise.estimators.crossing import choose_crosses
 from stagewise.estimators.devices import gpu_workspace
@@ -57,6 +59,7 @@ class Trainer:
     callbacks: Sequence[Callback]
     team: Team
     first_round: int = 0  # above 0 where the datasets start from an earlier model's scores
+    journal: Journal | None = None
 
     def fit(self, parameters: dict[str, Any], holds_out: bool) -> Outcome:
         """One model, on all the rows or on those that an internal split leaves for training."""
@@ -145,6 +148,8 @@ class Trainer:
         constraints = Constraints.read(self.problem, parameters).tree_settings(train)
         settings = Settings.of(parameters | constraints)
         kind = gpu_workspace(train, parameters) or _workspace_kind(train, parameters)
+        if self.journal is not None:
+            settings = with_record(settings, self.journal, train, parameters)
         return kind(train, validation, self.loss, settings, self.team)
 
     def _boost(

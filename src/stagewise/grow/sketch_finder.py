@@ -34,12 +34,15 @@ class SketchFinder(HistogramFinder):
         self._last_hessian = np.empty(0, np.float32)
 
     def grow(self, gradients: Gradients, key: int) -> GrowingTree:
+        self.propose_bins(gradients)
+        return super().grow(gradients, key)
+
+    def propose_bins(self, gradients: Gradients) -> None:
         # The same hessians, as squared error has, would give the same proposal.
         if not np.array_equal(gradients.hessian, self._last_hessian):
             self._last_hessian = gradients.hessian.copy()
             self._binning.tables[:] = search_tables(self._proposals.propose(gradients.hessian))
             self._bins.fill(self._features, self._rows, self._binning, self._team)
-        return super().grow(gradients, key)
 
     def router_for(self, features: Features, rows: NDArray[np.int32] | None) -> Router:
         return ValueRouter(self.tree, features, rows, self._team)
