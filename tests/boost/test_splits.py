@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from sklearn.model_selection import KFold, TimeSeriesSplit
+from workers import layouts, on_workers
 
 from stagewise.boost.splits import checked_splits, folds, holdout
 
@@ -37,6 +38,25 @@ def test_splits_respect_whatever_they_are_given(use_classes, use_groups, use_tim
                 assert set(classes[train]) == set(classes)
         validated = np.concatenate([validation for _, validation in splits[1:]])
         assert len(set(validated)) == len(validated)
+
+
+@pytest.mark.parametrize(
+    "names", ["", "classes", "groups", "classes groups", "times", "groups times"]
+)
+def test_workers_make_the_splits_of_one_process(names):
+    rng = np.random.default_rng(0)
+    columns = {"classes": np.sort(rng.geometric(0.5, 300)), "groups": rng.integers(0, 60, 300)}
+    columns["times"] = np.sort(rng.integers(0, 50, 300))[::-1]
+
+    def split(spread, rows):
+        own = {name: columns[name][rows] for name in names.split()}
+        splits = splits_of_both_kinds(len(rows), 0, spread=spread, **own)
+        return [rows[part] for both in splits for part in both]
+
+    (alone,) = on_workers(split, [300], [0])
+    for layout in layouts(300):
+        for whole, *parts in zip(alone, *on_workers(split, *layout), strict=True):
+            assert whole.tolist() == sorted(np.concatenate(parts))
 
 
 @pytest.mark.parametrize("groups", [None, np.arange(200) // 4])

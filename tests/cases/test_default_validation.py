@@ -103,7 +103,9 @@ def test_the_luck_of_stopping_on_noise_is_not_reported_as_skill():
 
 
 def test_intervals_of_rare_counts_reach_down_to_zero_after_centring():
-    rng = np.random.default_rng(4)
-    counts, new_counts = (rng.poisson(0.2 * np.exp(own / 2)) for own in (mean, new_mean))
-    low, high = sw.BoostingRegressor(loss="tweedie").fit(X, counts).predict_interval(new_X).T
-    assert np.mean((low <= new_counts) & (new_counts <= high)) > 0.88
+    rng, covered = np.random.default_rng(4), []
+    for _ in range(5):
+        counts, new_counts = (rng.poisson(0.2 * np.exp(own / 2)) for own in (mean, new_mean))
+        low, high = sw.BoostingRegressor(loss="tweedie").fit(X, counts).predict_interval(new_X).T
+        covered.append((low <= new_counts) & (new_counts <= high))
+    assert np.mean(covered) > 0.88

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from workers import layouts, on_workers
 
 from stagewise.data.combinations import strongest_pairs
 from stagewise.data.features import Features
@@ -69,6 +70,22 @@ def test_values_follow_the_formula_over_the_rows_that_may_be_seen(targets, roles
     predicted = np.hstack(statistics.transform(Features([CODES], N)))
     assert_array_equal(predicted[~trained], values[~trained])
     assert len(statistics.sources) == values.shape[1]
+
+
+@pytest.mark.parametrize("names", ["", "folds", "groups", "times", "times groups"])
+def test_workers_learn_the_statistics_of_one_process(names):
+    def learn_own(spread, rows):
+        roles = {"folds": FOLDS, "times": TIMES, "groups": GROUPS}
+        own = {name: roles[name][rows] for name in names.split()}
+        targets, trained = TARGETS["many classes"][rows], np.flatnonzero(rows % 4)
+        spread = spread.take(trained)
+        return rows, *learn(CODES[rows], targets, trained, WEIGHTS[rows], spread=spread, **own)
+
+    ((_, alone, values),) = on_workers(learn_own, [N], [0])
+    for layout in layouts(N):
+        for rows, statistics, own in on_workers(learn_own, *layout):
+            assert_array_equal(own, values[rows])
+            np.testing.assert_equal(statistics.in_order().to_dict(), alone.in_order().to_dict())
 
 
 def test_each_seed_is_one_permutation_of_the_rows():

@@ -8,8 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.data.features import Features
+from stagewise.data.shuffles import random_rows
 from stagewise.data.spread import ALONE, Spread
 from stagewise.model.trees import LEAF, Trees
+
+_BY_ROW = ("target", "weight", "offset", "start", "groups", "moments")
 
 
 @dataclass(frozen=True)
@@ -33,12 +36,26 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.target)
 
+    @property
+    def count(self) -> int:
+        """The rows of all processes."""
+        return self.spread.count(len(self))
+
     def take(self, chosen: NDArray[np.int32]) -> "Dataset":
-        names = ("target", "weight", "offset", "start", "groups", "moments")
-        by_row = {name: getattr(self, name) for name in names}
+        by_row = {name: getattr(self, name) for name in _BY_ROW}
         taken = {name: values[chosen] for name, values in by_row.items() if values is not None}
         rows = chosen if self.rows is None else self.rows[chosen]
         return replace(self, rows=rows, spread=self.spread.take(chosen), **taken)
+
+    def sample(self, most: int, key: int) -> "Dataset":
+        """At most so many random rows, with a copy of their features, whole in every process."""
+        own = self.take(random_rows(len(self), most, key, self.spread))
+        assert own.rows is not None
+        features = own.features.take(own.rows)
+        by_row = own.spread.gather(*(getattr(own, name) for name in _BY_ROW))
+        gathered = dict(zip(_BY_ROW, by_row, strict=True))
+        features = gathered_features(features, own.spread)
+        return replace(own, features=features, rows=None, spread=ALONE, **gathered)
 
     def extended(self, sources: Sequence[Sequence[int]], *forms: list[Any]) -> "Dataset":
         """With derived features at the end, in one form or more. None may have been dropped."""
@@ -72,3 +89,10 @@ class Dataset:
         if self.model_features is None:
             return trees
         return replace(trees, feature=np.append(self.model_features, np.int32(LEAF))[trees.feature])
+
+
+def gathered_features(own: Features, spread: Spread) -> Features:
+    """Those of a bounded sample, whole in every process."""
+    if spread.is_alone:
+        return own
+    return Features(spread.gather(*own.columns()), spread.count(own.n_rows))

@@ -7,6 +7,8 @@
   the parts are not stratified.
 - With groups and times, a group that spans the cut goes to one side, and its rows on the other
   side of the cut are in neither part.
+
+Given a `spread`, each process gets its own rows of the split that one process would make.
 """
 
 from collections.abc import Sequence
@@ -15,6 +17,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from stagewise.data.distinct import shared_codes
+from stagewise.data.shuffles import random_places
+from stagewise.data.spread import ALONE, Spread
+from stagewise.losses.selection import weighted_quantile
+from stagewise.runtime.random import random_key
 
 Rows = NDArray[np.int32]
 Split = tuple[Rows, Rows]
@@ -35,25 +43,24 @@ def holdout(
     classes: Column | None = None,
     groups: Column | None = None,
     times: Column | None = None,
+    spread: Spread = ALONE,
 ) -> Split:
     """Sorted training rows and validation rows, with about `fraction` of the rows validated."""
     if not 0 < fraction < 1:
         raise ValueError(f"The share of rows to hold out must be between 0 and 1, not {fraction}.")
     _check_lengths(n_rows, classes=classes, groups=groups, times=times)
-    rng = np.random.default_rng(seed)
     request = "Holding out validation rows"
     if times is not None:
-        return _forward_splits(times, groups, np.array([1 - fraction]), rng, request)[0]
+        return _forward_splits(times, groups, [1 - fraction], seed, request, spread)[0]
 
-    units = _Units(n_rows, classes, groups)
-    order = units.dealing_order(rng, request, least=1 if units.any_fixed else 2)
-    most = len(order) if units.any_fixed else len(order) - 1
-    n_held = min(max(round(fraction * units.count), 1), most)
+    units = _Units(n_rows, classes, groups, seed, spread)
+    n_kept = int(units.n_dealt == units.count)  # a unit that is not dealt is trained on anyway
+    units.require(n_kept + 1, request)
+    n_held = min(max(round(fraction * units.count), 1), units.n_dealt - n_kept)
     # Evenly spaced picks take the same share of every class and of every size of group.
-    picks = (2 * np.arange(n_held) + 1) * len(order) // (2 * n_held)
-    fold_of_unit = np.full(units.count, _ALWAYS_TRAINED, np.int32)
-    fold_of_unit[order[picks]] = 0
-    return units.splits(fold_of_unit, 1, request)[0]
+    pick = -((units.n_dealt - 2 * n_held * units.places) // (2 * units.n_dealt))
+    is_held = (2 * pick + 1) * units.n_dealt // (2 * n_held) == units.places
+    return units.splits(np.where(is_held, 0, _ALWAYS_TRAINED), 1, request)[0]
 
 
 def folds(
@@ -64,6 +71,7 @@ def folds(
     classes: Column | None = None,
     groups: Column | None = None,
     times: Column | None = None,
+    spread: Spread = ALONE,
 ) -> list[Split]:
     """Sorted training rows and validation rows of each fold. No row is validated twice.
 
@@ -72,18 +80,14 @@ def folds(
     if n_folds < 2:
         raise ValueError(f"Cross-validation needs at least 2 folds, not {n_folds}.")
     _check_lengths(n_rows, classes=classes, groups=groups, times=times)
-    rng = np.random.default_rng(seed)
     request = f"Cross-validation with {n_folds} folds"
     if times is not None:
-        shares = np.arange(1, n_folds + 1) / (n_folds + 1)
-        return _forward_splits(times, groups, shares, rng, request)
+        shares = [(fold + 1) / (n_folds + 1) for fold in range(n_folds)]
+        return _forward_splits(times, groups, shares, seed, request, spread)
 
-    units = _Units(n_rows, classes, groups)
-    order = units.dealing_order(rng, request, least=n_folds)
-    fold_of_unit = np.full(units.count, _ALWAYS_TRAINED, np.int32)
-    for fold in range(n_folds):
-        fold_of_unit[order[fold::n_folds]] = fold
-    return units.splits(fold_of_unit, n_folds, request)
+    units = _Units(n_rows, classes, groups, seed, spread)
+    units.require(n_folds, request)
+    return units.splits(units.places % n_folds, n_folds, request)
 
 
 def checked_splits(
@@ -143,94 +147,120 @@ def validated_once(splits: Sequence[Split]) -> tuple[Rows, NDArray[np.intp]]:
 
 
 class _Units:
-    """What is dealt to the parts whole: the groups, or else the single rows."""
+    """What is dealt to the parts whole: the single rows, or the groups, which all processes know.
 
-    def __init__(self, n_rows: int, classes: Column | None, groups: Column | None) -> None:
-        self.of_row = None if groups is None else _codes(groups)
-        self.count = n_rows if self.of_row is None else int(self.of_row.max(initial=-1)) + 1
-        self.n_rows = n_rows
-        self.name = "rows" if groups is None else "groups"
+    `places` are in the order of dealing: shuffled, then sorted so that like units are adjacent.
+    A unit that alone holds a class is not dealt, and has a negative place.
+    """
 
-        # One pair for each class that a unit holds.
-        self.pair_unit = self.pair_class = np.empty(0, np.intp)
-        if classes is not None and n_rows:
-            self.pair_unit, self.pair_class = np.arange(n_rows), _few_codes(classes)
-            if self.of_row is not None:
-                pairs = np.unique(self.pair_class * self.count + self.of_row)
-                self.pair_class, self.pair_unit = np.divmod(pairs, self.count)
-        self.units_per_class = np.bincount(self.pair_class)
-        self.any_fixed = bool((self.units_per_class == 1).any())
-
-    def dealing_order(self, rng: np.random.Generator, request: str, least: int) -> Column:
-        """The units that may be validated, shuffled, then sorted so that like ones are adjacent."""
-        if self.of_row is None:
-            order = rng.permutation(self.count)
+    def __init__(
+        self, n_rows: int, classes: Column | None, groups: Column | None, seed: int, spread: Spread
+    ) -> None:
+        self._spread, self._n_rows = spread, spread.count(n_rows)
+        self._name = "rows" if groups is None else "groups"
+        codes, self._n_classes = shared_codes(
+            np.zeros(n_rows, int) if classes is None else classes, spread
+        )
+        self._has_classes = classes is not None
+        # There is a pair for each class that a unit holds.
+        self._of_row: Any = slice(None)
+        self._pair_unit: Any = slice(None)
+        self._pair_class, self.count = codes, self._n_rows
+        if groups is None:
+            self._place_rows(seed)
         else:
-            # The noise lets the seed matter among groups of similar size.
-            order = np.argsort(-np.bincount(self.of_row) * rng.uniform(1, 1.5, self.count))
-        if len(self.pair_class):
-            order = order[np.argsort(self._rarest_class()[order], kind="stable")]
-        if self.any_fixed:
-            fixed = self.pair_unit[self.units_per_class[self.pair_class] == 1]
-            order = order[~np.isin(order, fixed)]
-        if len(order) < least:
-            aside = ", beside those that alone hold a class" if self.any_fixed else ""
+            self._of_row, self.count = shared_codes(groups, spread)
+            pairs = spread.union(np.unique(codes * self.count + self._of_row))
+            self._pair_class, self._pair_unit = np.divmod(pairs, self.count)
+            self._place_groups(seed)
+
+    def _place_rows(self, seed: int) -> None:
+        codes, sizes = self._pair_class, np.bincount(self._pair_class, minlength=self._n_classes)
+        small = np.min_scalar_type(self._n_classes)  # NumPy sorts small integers by radix
+        members = np.split(np.argsort(codes.astype(small), kind="stable"), np.cumsum(sizes))
+        self.places, self.n_dealt = np.full(len(codes), -1), 0
+        sizes = self._spread.sum(sizes)
+        for code in np.argsort(sizes, kind="stable").tolist():
+            if sizes[code] > self._has_classes:
+                rows, key = members[code], random_key(seed, "split", code)
+                places = random_places(len(rows), key, self._spread.take(rows))
+                self.places[rows] = self.n_dealt + places
+                self.n_dealt += int(sizes[code])
+
+    def _place_groups(self, seed: int) -> None:
+        sizes = self._spread.sum(np.bincount(self._of_row, minlength=self.count))
+        # The noise lets the seed matter among groups of similar size.
+        order = np.argsort(-sizes * np.random.default_rng(seed).uniform(1, 1.5, self.count))
+        if self._has_classes:
+            n_holders = np.bincount(self._pair_class)
+            rarity = np.argsort(np.argsort(n_holders, kind="stable"))
+            rarest = np.full(self.count, self._n_classes)
+            np.minimum.at(rarest, self._pair_unit, rarity[self._pair_class])
+            order = order[np.argsort(rarest[order], kind="stable")]
+            order = order[rarest[order] >= np.count_nonzero(n_holders == 1)]
+        self.places, self.n_dealt = np.full(self.count, -1), len(order)
+        self.places[order] = np.arange(len(order))
+
+    def require(self, least: int, request: str) -> None:
+        if self.n_dealt < least:
+            aside = ", beside those that alone hold a class" * (self.n_dealt < self.count)
             raise ValueError(
-                f"{request} needs {least} or more {self.name}{aside}; found {len(order)} "
-                f"(n_samples={self.n_rows})."
+                f"{request} needs {least} or more {self._name}{aside}; found {self.n_dealt} "
+                f"(n_samples={self._n_rows})."
             )
-        return order
 
-    def _rarest_class(self) -> Column:
-        """For each unit, the rank in rarity of its rarest class."""
-        n_classes = len(self.units_per_class)
-        small = np.min_scalar_type(n_classes)  # NumPy sorts small integers by radix
-        rank = np.argsort(np.argsort(self.units_per_class, kind="stable")).astype(small)
-        rarest = np.full(self.count, n_classes, small)
-        np.minimum.at(rarest, self.pair_unit, rank[self.pair_class])
-        return rarest
-
-    def splits(self, fold_of_unit: Rows, n_folds: int, request: str) -> list[Split]:
-        self._keep_every_class_in_training(fold_of_unit)
-        fold_of_row = fold_of_unit if self.of_row is None else fold_of_unit[self.of_row]
+    def splits(self, fold_of_unit: Column, n_folds: int, request: str) -> list[Split]:
+        fold_of_unit[self.places < 0] = _ALWAYS_TRAINED
+        if self._has_classes:
+            self._keep_every_class_in_training(fold_of_unit)
+        fold_of_row = fold_of_unit[self._of_row]
         splits = [(_rows(fold_of_row != k), _rows(fold_of_row == k)) for k in range(n_folds)]
-        if not all(len(validation) for _, validation in splits):
+        if not self._spread.sum(np.array([len(validation) for _, validation in splits])).all():
             raise ValueError(
-                f"{request} needs more {self.name}: with every class kept in training, none of "
+                f"{request} needs more {self._name}: with every class kept in training, none of "
                 f"the {self.count} is left to validate on."
             )
         return splits
 
-    def _keep_every_class_in_training(self, fold_of_unit: Rows) -> None:
+    def _keep_every_class_in_training(self, fold_of_unit: Column) -> None:
         """Take one unit back from any fold that was dealt the whole of a class."""
-        some_unit = np.empty(len(self.units_per_class), np.intp)
-        some_unit[self.pair_class] = self.pair_unit
-        elsewhere = fold_of_unit[self.pair_unit] != fold_of_unit[some_unit][self.pair_class]
-        is_spread = np.zeros(len(some_unit), bool)
-        is_spread[self.pair_class[elsewhere]] = True
-        fold_of_unit[some_unit[~is_spread]] = _ALWAYS_TRAINED
+        extremes = np.full((3, self._n_classes), np.iinfo(np.int64).min)
+        for own, values in zip(extremes, (fold_of_unit, -fold_of_unit, self.places), strict=True):
+            np.maximum.at(own, self._pair_class, values[self._pair_unit])
+        highest, negated_lowest, last_place = self._spread.max(extremes)
+        fold_of_unit[np.isin(self.places, last_place[highest == -negated_lowest])] = _ALWAYS_TRAINED
 
 
 def _forward_splits(
-    times: Column, groups: Column | None, shares: Column, rng: np.random.Generator, request: str
+    times: Column,
+    groups: Column | None,
+    shares: list[float],
+    seed: int,
+    request: str,
+    spread: Spread,
 ) -> list[Split]:
     """One split per cut: it trains on all that is earlier, and validates up to the next cut."""
     times = np.asarray(times)
-    if n_gaps := np.count_nonzero(times != times):
+    if n_gaps := spread.sum(np.count_nonzero(times != times)):
         raise ValueError(
             f"The time column has no value in {n_gaps:,} rows, so they cannot be put in order. "
             "Fill in their times, or leave those rows out."
         )
-    cuts = _cut_times(times, shares, request)
-    group_of_row = None if groups is None else _codes(groups)
+    times, rng = times.astype(np.float64, copy=False), np.random.default_rng(seed)
+    cuts = _cut_times(times, shares, request, spread)
+    group_of_row, n_groups = (None, 0) if groups is None else shared_codes(groups, spread)
     earlier_than = [*(times < cut for cut in cuts), np.ones(len(times), bool)]
     splits = []
     for earlier, before_next in pairwise(earlier_than):
         later = before_next & ~earlier
         if group_of_row is not None:
-            validated = _groups_to_validate(group_of_row, earlier, later, rng)[group_of_row]
+            sizes = [
+                np.bincount(group_of_row[side], minlength=n_groups) for side in (earlier, later)
+            ]
+            n_earlier, n_later = spread.sum(np.array(sizes))
+            validated = _groups_to_validate(n_earlier, n_later, rng)[group_of_row]
             earlier, later = earlier & ~validated, later & validated
-            if not later.any():
+            if not spread.max(later.any()):
                 raise ValueError(
                     f"{request} needs more groups: around one cut in time, all rows are of one "
                     "group, which cannot be both trained and validated on."
@@ -239,28 +269,32 @@ def _forward_splits(
     return splits
 
 
-def _cut_times(times: Column, shares: Column, request: str) -> Column:
+def _cut_times(times: Column, shares: list[float], request: str, spread: Spread) -> list[float]:
     """Distinct ascending times, each with about its share of the rows before it."""
-    ordered = np.sort(times)
-    starts = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1
-    if len(starts) < len(shares):
+
+    def next_after(time: float) -> float:
+        return float(spread.min(times.min(initial=np.inf, where=times > time)))
+
+    latest = spread.union(np.unique(times)[-len(shares) - 1 :])[-len(shares) - 1 :]
+    if len(latest) <= len(shares):
         raise ValueError(
             f"{request} needs {len(shares) + 1} or more distinct times in the time column; "
-            f"found {len(np.unique(times))}."
+            f"found {len(latest)}."
         )
-    chosen = [-1]
-    for position, share in enumerate(shares):
-        # Each cut leaves a boundary for every cut that follows.
-        first, end = chosen[-1] + 1, len(starts) - (len(shares) - 1 - position)
-        chosen.append(first + int(np.abs(starts[first:end] - share * len(times)).argmin()))
-    return ordered[starts[chosen[1:]]]
+    cuts = [float(spread.min(times.min(initial=np.inf)))]
+    # Each cut leaves a time for every cut that follows.
+    for share, limit in zip(shares, latest[1:], strict=True):
+        cut = weighted_quantile(times, None, share, spread)
+        middle = spread.sum(np.count_nonzero(times < cut) + np.count_nonzero(times <= cut)) / 2
+        nearest = cut if share * spread.count(len(times)) <= middle else next_after(cut)
+        cuts.append(min(max(nearest, next_after(cuts[-1])), limit))
+    return cuts[1:]
 
 
 def _groups_to_validate(
-    group_of_row: Column, earlier: Column, later: Column, rng: np.random.Generator
+    n_earlier: Column, n_later: Column, rng: np.random.Generator
 ) -> NDArray[np.bool_]:
     """Groups that lie mostly after the cut and, if their rows are few, those next most so."""
-    n_earlier, n_later = (np.bincount(group_of_row, side) for side in (earlier, later))
     order = rng.permutation(np.flatnonzero(n_later))
     order = order[np.argsort(n_earlier[order] / n_later[order], kind="stable")]
     enough = np.searchsorted(np.cumsum(n_later[order]), _LEAST_VALIDATED_SHARE * n_later.sum())
@@ -277,15 +311,6 @@ def _check_lengths(n_rows: int, **columns: Column | None) -> None:
     for name, column in columns.items():
         if column is not None and np.shape(column) != (n_rows,):
             raise ValueError(f"{n_rows:,} rows cannot have {name} of shape {np.shape(column)}.")
-
-
-def _codes(values: Column) -> NDArray[np.intp]:
-    return np.unique(values, return_inverse=True)[1]
-
-
-def _few_codes(values: Column) -> NDArray[np.intp]:
-    """As `_codes`, and quicker where the distinct values are few."""
-    return np.searchsorted(np.unique(values), values)
 
 
 def _rows(mask: NDArray[np.bool_]) -> Rows:

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stagewise.data.shuffles import random_rows
+from stagewise.data.spread import ALONE, Spread
 from stagewise.runtime.kernels import kernel
 from stagewise.runtime.spans import I32, I64
 
@@ -49,6 +51,21 @@ class KeyIndex:
         self.of_row = np.empty(len(keys), np.int32)
         self.keys = known[: _number(keys, self._slots, known, 0, self.of_row)].copy()
 
+    @classmethod
+    def of_all(cls, keys: NDArray[np.int64], most_distinct: int, spread: Spread) -> "KeyIndex":
+        """The same cells in every process."""
+        own = cls(keys, most_distinct)
+        if spread.is_alone:
+            return own
+        every = spread.union(np.sort(own.keys))
+        index = cls(every, len(every))
+        index.of_row = index.find(own.keys)[own.of_row]
+        return index
+
+    def counts(self, spread: Spread) -> NDArray[np.intp]:
+        """Each cell's rows."""
+        return spread.sum(np.bincount(self.of_row, minlength=len(self)))
+
     def __len__(self) -> int:
         return len(self.keys)
 
@@ -84,16 +101,25 @@ def strongest_pairs(
     targets: NDArray[Any],
     weights: NDArray[Any] | None,
     count: int,
+    spread: Spread = ALONE,
 ) -> list[Combination]:
-    """At most `count` pairs of the candidate features, by what they add to their two members."""
+    """At most `count` pairs of the candidate features, by what they add to their two members.
+
+    `spread` is that of the `rows`.
+    """
     if math.comb(len(candidates), 2) <= count:
         return list(itertools.combinations(candidates, 2))
     rows = np.arange(len(targets)) if rows is None else rows
-    rows = rows[:: math.ceil(len(rows) / _RANKING_ROWS)]
-    weights = np.ones(len(rows)) if weights is None else weights[rows] / weights[rows].mean()
-    centred = targets[rows].reshape(len(rows), -1).T
+    chosen = random_rows(len(rows), _RANKING_ROWS, 0, spread)
+    rows = rows[chosen]
+    own_digits = [digits_of(columns[at][rows], n_levels[at]) for at in candidates]
+    targets, weights, *every_digits = spread.take(chosen).gather(
+        targets[rows], None if weights is None else weights[rows], *own_digits
+    )
+    digits = dict(zip(candidates, every_digits, strict=True))
+    weights = np.ones(len(targets)) if weights is None else weights / weights.mean()
+    centred = np.ascontiguousarray(targets.reshape(len(targets), -1).T)
     centred = centred - np.average(centred, axis=1, weights=weights)[:, None]
-    digits = {at: digits_of(columns[at][rows], n_levels[at]) for at in candidates}
 
     def held_out_means(*features: int) -> NDArray[np.float64]:
         sizes = [int(n_levels[at]) for at in features]

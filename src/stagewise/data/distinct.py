@@ -5,6 +5,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stagewise.data.spread import Spread
+
+
+def shared_codes(values: NDArray[Any], spread: Spread) -> tuple[NDArray[np.intp], int]:
+    """Each row's position among the sorted distinct values of all processes, and their count."""
+    own, codes = (
+        factorize(values) if values.dtype.kind in "iuf" else np.unique(values, return_inverse=True)
+    )
+    every = spread.union(own)
+    return codes if len(every) == len(own) else np.searchsorted(every, own)[codes], len(every)
+
 
 def factorize(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
     """The sorted distinct numbers, and each row's position among them."""

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -55,6 +56,10 @@ class Spread:
         shifts = np.cumsum(self.sizes)[self.own] - np.cumsum(sizes)
         return (np.repeat(shifts, sizes) + np.arange(sizes.sum())).astype(np.uint32)
 
+    def positions(self, n_own: int) -> NDArray[np.int64]:
+        """The same written out, also if alone."""
+        return (np.arange(n_own) if self.is_alone else self.numbers()).astype(np.int64, copy=False)
+
     def locate(self, numbers: NDArray[Any]) -> tuple[NDArray[np.bool_], NDArray[Any]]:
         """Which of these positions among all rows lie here, and where those stand among the own."""
         if self.is_alone:
@@ -65,16 +70,23 @@ class Spread:
         is_here = own_sizes[parts] > 0
         return is_here, (numbers + (np.cumsum(own_sizes) - ends)[parts])[is_here]
 
-    def gather(self, values: NDArray[Any]) -> NDArray[Any]:
-        """The values of all the rows, in order, for every process. Only for a bounded sample."""
+    def gather(self, *arrays: Any) -> list[Any]:
+        """Each array for all the rows in order, and None as it is. Only for a bounded sample."""
         if self.is_alone:
-            return values
-        pieces = np.split(values, np.cumsum(self.sizes[self.own])[:-1])
-        parts = self.collective.combine(
-            {part: own for part, own in zip(self.own.tolist(), pieces, strict=False) if len(own)},
-            operator.or_,
-        )
-        return np.concatenate([parts[part] for part in sorted(parts)] or [values])
+            return list(arrays)
+        bounds = pairwise([0, *np.cumsum(self.sizes[self.own])])
+        own = {
+            part: [values if values is None else values[start:stop] for values in arrays]
+            for part, (start, stop) in zip(self.own.tolist(), bounds, strict=True)
+            if stop > start
+        }
+        parts = [pieces for _, pieces in sorted(self.collective.combine(own, operator.or_).items())]
+        columns = zip(*(parts or [[*arrays]]), strict=True)
+        return [None if pieces[0] is None else np.concatenate(pieces) for pieces in columns]
+
+    def union(self, distinct: NDArray[Any]) -> NDArray[Any]:
+        """From each process's sorted distinct values, those of all."""
+        return self.collective.combine(distinct, np.union1d)
 
     def sum(self, own: T) -> T:
         """Of integers, lists, or floats that are `summable`."""

@@ -1,7 +1,7 @@
 """Categories as the mean target of their other rows (Prokhorenkova et al. 2018)."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,9 +17,10 @@ from stagewise.data.combinations import (
     digits_of,
     keys_of,
 )
-from stagewise.data.distinct import factorize
 from stagewise.data.features import Features
 from stagewise.data.history import History
+from stagewise.data.spread import ALONE, Spread
+from stagewise.data.sums import mean, summable
 
 Blocks = list[NDArray[np.float32]]
 
@@ -34,6 +35,13 @@ class Lookup:
     n_levels: tuple[int, ...]
     keys: NDArray[np.int64]
     values: NDArray[np.float32]  # (new features, keys + 1); the last column is for unseen keys
+
+    def in_order(self) -> "Lookup":
+        """By ascending key, so that a model does not depend on the order of its rows."""
+        order = np.argsort(self.keys)
+        return replace(
+            self, keys=self.keys[order], values=self.values.take(np.append(order, -1), axis=1)
+        )
 
     @cached_property
     def index(self) -> KeyIndex:
@@ -72,18 +80,21 @@ class TargetStatistics:
         folds: NDArray[Any] | None = None,
         times: NDArray[Any] | None = None,
         groups: NDArray[Any] | None = None,
+        spread: Spread = ALONE,
     ) -> tuple["TargetStatistics", Blocks]:
         """The statistics of the training `rows` (None for all), and the blocks to train on.
 
         Every array covers all the features' rows. In the blocks, a training row's means come from
         the rows that `History` lets it see, and other rows get what `transform` gives. Each seed
         is another permutation, with the same statistics. The prior is weighed in mean rows.
+        `spread` is that of the training rows.
         """
         training = slice(None) if rows is None else rows
-        terms = _terms(targets[training], None if weights is None else weights[training])
-        roles = [None if role is None else role[training] for role in (folds, times, groups)]
-        history = History(len(terms), seed, *roles)
-        group_codes = None if groups is None else factorize(groups[training])[1]
+        terms = _terms(targets[training], None if weights is None else weights[training], spread)
+        folds, times, groups = (
+            None if own is None else own[training] for own in (folds, times, groups)
+        )
+        history = History(len(terms), seed, folds, times, groups, spread)
         digits = _digits(features, {at: n_levels[at] for group in combinations for at in group})
         lookups, blocks = [], []
         for combination in combinations:
@@ -91,17 +102,20 @@ class TargetStatistics:
             if count_keys(sizes) > MOST_KEYS:
                 raise ValueError(f"Features {combination} have too many levels to combine.")
             keys = keys_of([digits[at] for at in combination], sizes)
-            index = KeyIndex(keys[training], count_keys(sizes))
-            seen, totals = history.sums(index.of_row, len(index), terms)
+            index = KeyIndex.of_all(keys[training], count_keys(sizes), spread)
+            seen, totals, n_own = history.sums(index.of_row, len(index), terms)
             values = np.zeros((terms.shape[1], len(index) + 1), np.float32)
             values[:-1, :-1] = _means(totals, prior_weight)
-            values[-1, :-1] = np.bincount(index.of_row)
+            values[-1, :-1] = index.counts(spread)
             block = values.take(index.of_row if rows is None else index.find(keys), axis=1)
             block[:-1, training] = _means(seen, prior_weight)
-            block[-1, training] -= _own_rows(group_codes, index)
+            block[-1, training] -= n_own  # a new row is not in its own count either
             lookups.append(Lookup(tuple(map(int, combination)), sizes, index.keys, values))
             blocks.append(block.T)
         return cls(lookups), blocks
+
+    def in_order(self) -> "TargetStatistics":
+        return TargetStatistics([lookup.in_order() for lookup in self.lookups])
 
     def transform(self, features: Features) -> Blocks:
         """The blocks to append to the features of new rows."""
@@ -175,26 +189,20 @@ def class_indicators(codes: NDArray[Any], n_classes: int) -> NDArray[np.bool_]:
     return codes[:, None] == np.arange(1 if n_classes == 2 else 0, n_classes)
 
 
-def _own_rows(groups: NDArray[Any] | None, index: KeyIndex) -> Any:
-    """The rows of each row's group in its cell. A new row is not in its own count either."""
-    if groups is None:
-        return 1
-    own = KeyIndex(keys_of([groups, index.of_row], [0, len(index)]), len(groups)).of_row
-    return np.bincount(own)[own]
-
-
 def _digits(features: Features, n_levels: Mapping[int, int]) -> dict[int, NDArray[np.int32]]:
     return {at: digits_of(features.column(at), count) for at, count in n_levels.items()}
 
 
-def _terms(targets: NDArray[Any], weights: NDArray[Any] | None) -> NDArray[np.float64]:
-    """Each row's weight, and its weight times each standardised target."""
-    weights = np.ones(len(targets)) if weights is None else weights / weights.mean()
-    centred = targets.reshape(len(targets), -1).astype(np.float64)
-    centred -= np.average(centred, axis=0, weights=weights)
-    spread = np.average(np.abs(centred), axis=0, weights=weights)
-    terms = np.empty((len(centred), 1 + centred.shape[1]))
-    terms[:, 0], terms[:, 1:] = weights, centred * weights[:, None] / np.where(spread, spread, 1)
+def _terms(targets: NDArray[Any], weights: NDArray[Any] | None, spread: Spread) -> NDArray[Any]:
+    """Each row's weight, and its weight times each standardised target. All are summable."""
+    columns = targets.T if targets.ndim > 1 else [targets]
+    terms = np.ones((len(targets), 1 + len(columns)))
+    if weights is not None:
+        terms[:, 0] = weights = summable(weights / mean(weights, None, spread), spread)
+    for position, column in enumerate(columns, 1):
+        centred = column - mean(column, weights, spread)
+        deviation = mean(np.abs(centred), weights, spread) or 1
+        terms[:, position] = summable(centred * terms[:, 0] / deviation, spread)
     return terms
 
 

@@ -157,7 +157,7 @@ def _same_statistics(one: TargetStatistics | None, other: TargetStatistics | Non
         return one is other
     return one.sources == other.sources and all(
         np.array_equal(own.keys, theirs.keys) and np.array_equal(own.values, theirs.values)
-        for own, theirs in zip(one.lookups, other.lookups, strict=True)
+        for own, theirs in zip(one.in_order().lookups, other.lookups, strict=True)
     )
 
 

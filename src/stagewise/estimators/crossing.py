@@ -9,26 +9,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.boost.dataset import Dataset
-from stagewise.boost.loop import boost
-from stagewise.boost.memory_workspace import MemoryWorkspace
-from stagewise.boost.monitor import Monitor
-from stagewise.boost.settings import Settings
-from stagewise.boost.shared_trees import SharedTreeWorkspace
 from stagewise.data.crosses import OPERATIONS, Cross, Crosses
 from stagewise.data.features import Features
-from stagewise.estimators.presets import PRESETS
+from stagewise.estimators.small_runs import small_run
 from stagewise.losses.base import Loss
-from stagewise.losses.softmax import Softmax
 from stagewise.model.trees import LEAF
-from stagewise.runtime.threads import Team
+from stagewise.runtime.random import random_key
 
-_ROWS, _ROUNDS = 5000, 24
+_ROWS = 5000
 # The strongest features compete with the crosses of the strongest of them that are numbers.
 _RIVALS, _CROSSED = 30, 12
 _LEAST_VALUES, _MOST_LEVELS = 5, 32
 # Rank correlations. Crosses of two related features, such as length and width, stay useful.
 _COMPARED_ROWS, _ECHO, _RELATED = 256, 0.998, 0.8
-_SCOUT = PRESETS["lightgbm"] | {
+_SCOUT = {
+    "n_estimators": 24,
     "learning_rate": 0.3,
     "max_leaf_nodes": 16,
     "max_bins": 63,
@@ -44,12 +39,11 @@ def choose_crosses(
     usable = np.flatnonzero(data.n_levels <= _MOST_LEVELS)
     if len(usable) < 2:
         return []
-    drawn = np.random.default_rng(seed).permutation(len(data))[:_ROWS]
-    sample = data.take(np.sort(drawn).astype(np.int32))
-    features = sample.features.take(sample.rows if sample.rows is not None else slice(None))
+    sample = data.sample(_ROWS, random_key(seed, "crosses"))
+    features = sample.features
 
     def gains(own: Features, n_levels: NDArray[Any]) -> NDArray[np.float64]:
-        return _gains(replace(sample, features=own, n_levels=n_levels, rows=None), loss, seed)
+        return _gains(replace(sample, features=own, n_levels=n_levels), loss, seed)
 
     plain = features.without(np.flatnonzero(data.n_levels > _MOST_LEVELS))
     rivals = usable[_strongest(gains(plain, data.n_levels[usable]), _RIVALS)].tolist()
@@ -93,24 +87,8 @@ def _strongest(gains: NDArray[np.float64], count: int) -> NDArray[np.intp]:
 
 
 def _gains(data: Dataset, loss: Loss, seed: int) -> NDArray[Any]:
-    penalty = penalty_unit(data, loss)
-    parameters = {
-        "n_estimators": _ROUNDS,
-        "l2_regularization": penalty,
-        "min_hessian_leaf": 1e-3 * penalty,
-        "random_state": seed,
-    }
-    settings = Settings.of(_SCOUT | parameters)
-    kind = SharedTreeWorkspace if isinstance(loss, Softmax) else MemoryWorkspace
-    workspace = kind(data, None, loss, settings, Team(1))
-    trees = boost(workspace, settings, Monitor(settings, False, ()))
+    penalty = loss.penalty_unit(data.target, data.weight)
+    own = {"l2_regularization": penalty, "min_hessian_leaf": 1e-3 * penalty, "random_state": seed}
+    trees = small_run(data, None, loss, _SCOUT | own)[0]
     splits = trees.feature != LEAF
     return np.bincount(trees.feature[splits], trees.gain[splits], data.features.n_features)
-
-
-def penalty_unit(data: Dataset, loss: Loss, method: str | None = None) -> float:
-    """The factor that the units of the weights and of the target put on every hessian."""
-    mean_weight = 1.0 if data.weight is None else float(data.weight.mean())
-    return mean_weight * (
-        1 if method == "gradient" else loss.hessian_unit(data.target, data.weight)
-    )

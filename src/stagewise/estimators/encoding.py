@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from stagewise.boost.dataset import Dataset
 from stagewise.data.combinations import Combination, strongest_pairs
-from stagewise.data.history import random_moments
+from stagewise.data.history import in_batches, random_moments
+from stagewise.data.spread import Spread
 from stagewise.data.target_statistics import Blocks, TargetStatistics
 from stagewise.estimators.problem import Problem
 from stagewise.runtime.random import random_key
@@ -25,12 +26,9 @@ def choose_combinations(
 
     Unless the user chose an encoding, only features of more than `max_partition_levels` take part.
     """
-    data, encoding = problem.train, parameters["categorical_encoding"]
-    limits = {"partition": np.inf, "target": 2, None: parameters["max_partition_levels"]}
-    encoded = np.flatnonzero(data.n_levels > limits[encoding]).tolist()
-    paired = encoded if encoding is None else np.flatnonzero(data.n_levels > 1).tolist()
+    data, (encoded, paired) = problem.train, _candidates(problem.train, parameters)
     combinations: list[Combination] = [(feature,) for feature in encoded]
-    if parameters["category_pairs"] and len(paired) > 1:
+    if paired:
         columns = {feature: data.features.column(feature) for feature in paired}
         targets, weight = problem.averaged_targets()
         combinations += strongest_pairs(
@@ -41,8 +39,27 @@ def choose_combinations(
             targets,
             weight,
             parameters["category_pairs"],
+            _spread_of(data, train_rows),
         )
     return combinations
+
+
+def learns_from_other_rows(data: Dataset, parameters: dict[str, Any]) -> bool:
+    """Whether a row's features or gradients will come from the targets of others."""
+    return any(_candidates(data, parameters)) or bool(parameters.get("ordered"))
+
+
+def _candidates(data: Dataset, parameters: dict[str, Any]) -> tuple[list[int], list[int]]:
+    """The features that get statistics of their own, and those that may be paired."""
+    encoding = parameters["categorical_encoding"]
+    limits = {"partition": np.inf, "target": 2, None: parameters["max_partition_levels"]}
+    encoded = np.flatnonzero(data.n_levels > limits[encoding]).tolist()
+    paired = encoded if encoding is None else np.flatnonzero(data.n_levels > 1).tolist()
+    return encoded, paired if parameters["category_pairs"] and len(paired) > 1 else []
+
+
+def _spread_of(data: Dataset, rows: Any) -> Spread:
+    return data.spread if rows is None else data.spread.take(rows)
 
 
 def encode_categories(
@@ -66,12 +83,11 @@ def encode_categories(
     if not combinations:
         return None, data, problem.validation
     is_ordered = parameters["categorical_encoding"] == "target" or moments is not None
+    if moments is not None and data.moments is None:
+        moments = in_batches(moments, data.spread)
     targets, weight = problem.averaged_targets()
 
     def learn(key: int) -> tuple[TargetStatistics, Blocks]:
-        folds = None
-        if not is_ordered:
-            folds = random_moments(len(data), key, problem.groups) % _CROSS_FIT_FOLDS
         return TargetStatistics.learn(
             data.features,
             train_rows,
@@ -81,9 +97,10 @@ def encode_categories(
             key,
             n_levels=data.n_levels,
             prior_weight=1.0 if is_ordered else 3.0,
-            folds=folds,
+            folds=None if is_ordered else _cross_fit_folds(problem, key),
             times=moments,
             groups=problem.groups,
+            spread=_spread_of(data, train_rows),
         )
 
     statistics, blocks = learn(seed)
@@ -92,6 +109,11 @@ def encode_categories(
     if (held := problem.validation) is not None:
         held = _with_statistics(held, statistics, statistics.transform(held.features))
     return statistics, _with_statistics(data, statistics, blocks, *others), held
+
+
+def _cross_fit_folds(problem: Problem, seed: int) -> NDArray[Any]:
+    data = problem.train
+    return random_moments(len(data), seed, problem.groups, data.spread) % _CROSS_FIT_FOLDS
 
 
 def encode_as_before(
@@ -122,8 +144,9 @@ def _without_own_targets(problem: Problem, statistics: TargetStatistics) -> Bloc
         [lookup.features for lookup in statistics.lookups],
         0,
         n_levels=data.n_levels,
-        times=problem.times,
+        times=None if problem.times is None else in_batches(problem.times, data.spread),
         groups=problem.groups,
+        spread=data.spread,
     )
     for kept, now, block, own in zip(
         statistics.lookups, fresh.lookups, blocks, ordered, strict=True

@@ -11,23 +11,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stagewise.boost.dataset import Dataset
-from stagewise.boost.loop import boost
-from stagewise.boost.memory_workspace import MemoryWorkspace
-from stagewise.boost.monitor import Monitor
-from stagewise.boost.settings import Settings
+from stagewise.boost.dataset import Dataset, gathered_features
 from stagewise.boost.splits import Split, holdout
 from stagewise.data.binning import MAX_BINS
 from stagewise.data.features import Features
+from stagewise.data.shuffles import random_rows
 from stagewise.data.tables import count_rows, materialize
 from stagewise.estimators.checks import PROPER_SHARE
-from stagewise.estimators.presets import PRESETS
+from stagewise.estimators.small_runs import small_run
 from stagewise.losses.squared import SquaredError
 from stagewise.model.inspection import gain_importances
 from stagewise.model.model import Model
 from stagewise.model.predictor import Predictor
 from stagewise.model.trees import Trees
-from stagewise.runtime.threads import Team
 
 Array = NDArray[Any]
 
@@ -35,7 +31,7 @@ Array = NDArray[Any]
 _MOST_ROWS, _MOST_FEATURES, _MOST_ERRORS = 20_000, 32, 1999
 _LEAST_ROWS_TO_SCALE = 80
 # Only splits that beat chance are made, so shrinking them would just leave wide errors too narrow.
-_SIZE_TREES = PRESETS["lightgbm"] | {"n_estimators": 10, "learning_rate": 1.0, "max_leaf_nodes": 8}
+_SIZE_TREES = {"n_estimators": 10, "learning_rate": 1.0, "max_leaf_nodes": 8}
 _REMEDY = "Set cv=5 or validation_fraction=0.2, or pass X_val and y_val to fit"
 
 
@@ -51,7 +47,6 @@ def calibrate(
     model: Model,
     held: Dataset,
     raw: Array,
-    team: Team,
     *,
     groups: Array | None = None,
     times: Array | None = None,
@@ -63,18 +58,18 @@ def calibrate(
     """
     if model.classes is not None or held.groups is not None:
         return None
-    drawn = np.random.default_rng(0).permutation(len(held))[:_MOST_ROWS].astype(np.int32)
-    held, raw = held.take(drawn), raw[drawn]
-    targets = held.target.reshape(len(held), -1)
+    drawn = random_rows(len(held), _MOST_ROWS, 0, held.spread)
+    held, raw, chosen = held.take(drawn), raw[drawn], _telling_features(model, held)
+    features = gathered_features(_inputs(raw, held.features, held.rows, chosen), held.spread)
+    roles = (None if role is None else role[held.rows] for role in (groups, times))
+    target, weight, raw, groups, times = held.spread.gather(held.target, held.weight, raw, *roles)
+    targets = target.reshape(len(target), -1)
     errors = targets - _centres(model, raw, targets.shape[1])
-    chosen, halves = _telling_features(model, held), _halves(held, groups, times)
-    if halves is None:
-        found: list[Any] = [(None, _even_steps(own, held.weight)) for own in errors.T]
+    if (halves := _halves(len(target), groups, times)) is None:
+        found: list[Any] = [(None, _even_steps(own, weight)) for own in errors.T]
     else:
-        features = _inputs(raw, held.features, held.rows, chosen)
         n_levels = np.append(np.zeros(raw.shape[1], np.intp), model.schema.n_levels[chosen])
-        columns = (Dataset(features, n_levels, own, held.weight) for own in errors.T)
-        found = [_learn_size(own, *halves, team) for own in columns]
+        found = [_learn_size(Dataset(features, n_levels, own, weight), *halves) for own in errors.T]
     # Under a drift, the side on which past errors fell says little of later ones.
     return [
         Calibration(chosen, trees, own if times is None else np.sort(np.append(own, -own)))
@@ -82,14 +77,13 @@ def calibrate(
     ]
 
 
-def _halves(held: Dataset, groups: Array | None, times: Array | None) -> Split | None:
+def _halves(n_rows: int, groups: Array | None, times: Array | None) -> Split | None:
     """The errors of one period or group are alike, so they must not teach their own size."""
-    name, role = ("groups", groups) if times is None else ("times", times)
-    role = None if role is None else role[held.rows]
-    if len(held) < _LEAST_ROWS_TO_SCALE or (role is not None and role.min() == role.max()):
+    role = groups if times is None else times
+    if n_rows < _LEAST_ROWS_TO_SCALE or (role is not None and role.min() == role.max()):
         return None
-    halves = holdout(len(held), 0.5, 0, **{name: role})
-    return halves if min(map(len, halves)) >= len(held) / 4 else None
+    halves = holdout(n_rows, 0.5, 0, groups=groups if times is None else None, times=times)
+    return halves if min(map(len, halves)) >= n_rows / 4 else None
 
 
 def _centres(model: Model, raw: Array, n_columns: int) -> Array:
@@ -116,9 +110,7 @@ def _inputs(raw: Array, features: Features, rows: Array | None, chosen: Array) -
     return Features([raw, *(own if rows is None else own[rows] for own in columns)], len(raw))
 
 
-def _learn_size(
-    errors: Dataset, teaching: Array, ranked: Array, team: Team
-) -> tuple[Trees | None, Array]:
+def _learn_size(errors: Dataset, teaching: Array, ranked: Array) -> tuple[Trees | None, Array]:
     sizes = np.abs(errors.target - np.median(errors.target[teaching]))
     if not sizes[teaching].any():
         return None, _even_steps(errors.target, errors.weight)
@@ -127,11 +119,9 @@ def _learn_size(
     logs = replace(errors, target=np.log(sizes + floor), weight=None)
     # A split must gain more than chance gives, or rows of equal noise would get unequal widths.
     parameters: dict[str, Any] = _SIZE_TREES | {"min_split_gain": 6 * logs.target[teaching].var()}
-    settings = Settings.of(parameters)
-    space = MemoryWorkspace(logs.take(teaching), logs.take(ranked), SquaredError(), settings, team)
-    trees = boost(space, settings, Monitor(settings, False, ()))
+    trees, raw = small_run(logs.take(teaching), logs.take(ranked), SquaredError(), parameters)
     kept = errors.take(ranked)
-    return trees, _even_steps(kept.target / np.exp(space.validation_scores()[:, 0]), kept.weight)
+    return trees, _even_steps(kept.target / np.exp(raw[:, 0]), kept.weight)
 
 
 def _even_steps(errors: Array, weight: Array | None) -> Array:

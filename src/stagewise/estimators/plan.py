@@ -6,11 +6,14 @@ from typing import Any
 
 from stagewise.boost.journal import Journal
 from stagewise.boost.monitor import Callback
+from stagewise.boost.splits import Split
 from stagewise.estimators.auto.copies import with_copies_grouped
-from stagewise.estimators.auto.defaults import auto_recipes
+from stagewise.estimators.auto.defaults import auto_recipes, may_validate
+from stagewise.estimators.auto.folds import default_splits
 from stagewise.estimators.auto.members import fit_auto
 from stagewise.estimators.constraints import described_constraints
 from stagewise.estimators.continuing import continue_fit, kept_parameters
+from stagewise.estimators.encoding import learns_from_other_rows
 from stagewise.estimators.loss_table import LossTable, make_loss
 from stagewise.estimators.presets import PRESETS, resolve
 from stagewise.estimators.problem import Problem
@@ -28,22 +31,36 @@ class Plan:
     recipes: list[dict[str, Any]]  # several only under "auto"
     reported: list[str]  # the parameters that a preset or the loss fills
     earlier: Outcome | None  # of the fit that this one continues
+    splits: list[Split]  # those that "auto" chose to validate on, if any
 
     @classmethod
     def make(
         cls, problem: Problem, losses: LossTable, chosen: dict[str, Any], earlier: Outcome | None
     ) -> "Plan":
         described, loss = make_loss(losses, chosen, problem)
-        defaults = [PRESETS[chosen["preset"]]]
-        if chosen["preset"] == "auto":
-            problem = with_copies_grouped(problem)
-            defaults = auto_recipes(problem, loss, chosen)
-        has_X_val = problem.validation is not None
+        is_auto, defaults = chosen["preset"] == "auto", [PRESETS[chosen["preset"]]]
+        has_X_val, splits = problem.validation is not None, []
+        is_split_given = not {"cv", "validation_fraction"}.isdisjoint(chosen)
+        if is_auto:
+            validates = may_validate(problem, chosen)
+            if validates and not (has_X_val or is_split_given):
+                problem = with_copies_grouped(problem)
+                splits = default_splits(problem, (defaults[0] | chosen)["random_state"])
+                validates = bool(splits)
+            defaults = auto_recipes(problem, loss, chosen, validates)
         kept = {} if earlier is None else kept_parameters(earlier, chosen)
         recipes = [resolve(chosen, own, has_X_val) | kept | described for own in defaults]
         for parameters in recipes:
             refuse_conflicts(parameters, chosen, has_X_val, problem.train.features.is_sparse)
-        return cls(problem, loss, chosen, recipes, ["preset", *described, *defaults[0]], earlier)
+        copies_matter = (
+            is_split_given
+            or (recipes[0]["early_stopping"] and not has_X_val)
+            or learns_from_other_rows(problem.train, recipes[0])
+        )
+        if is_auto and copies_matter and not splits:
+            problem = with_copies_grouped(problem)
+        reported = ["preset", *described, *defaults[0]]
+        return cls(problem, loss, chosen, recipes, reported, earlier, splits)
 
     def carry_out(
         self, callbacks: Sequence[Callback], team: Team, journal: Journal | None = None
@@ -55,7 +72,7 @@ class Plan:
         if self.earlier is not None:
             outcome = continue_fit(trainer, self.earlier, first, holds_out)
         elif len(self.recipes) > 1:
-            outcome = fit_auto(trainer, self.recipes, holds_out, has_share)
+            outcome = fit_auto(trainer, self.recipes, self.splits, holds_out)
         else:
             outcome = trainer.fit(first, holds_out)
         is_one_split = holds_out and outcome.members is None and "cv" not in first

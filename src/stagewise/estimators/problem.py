@@ -15,7 +15,7 @@ from stagewise.data.roles import column_groups, column_order
 from stagewise.data.schema import Schema, check_size, positions_of
 from stagewise.data.shifts import read_shifts, role_key
 from stagewise.data.spread import Spread
-from stagewise.data.sums import totals
+from stagewise.data.sums import mean, totals
 from stagewise.data.tables import Table, check_same_order
 from stagewise.data.target_statistics import TargetStatistics, class_indicators
 from stagewise.data.targets import Classes, read_numeric_target, read_weights
@@ -44,7 +44,12 @@ class Problem:
     def roles(self) -> dict[str, Any]:
         """What an internal split must respect."""
         classes = None if self.classes is None else self.train.target
-        return {"classes": classes, "groups": self.groups, "times": self.times}
+        return {
+            "classes": classes,
+            "groups": self.groups,
+            "times": self.times,
+            "spread": self.train.spread,
+        }
 
     @property
     def is_on_host(self) -> bool:
@@ -58,8 +63,10 @@ class Problem:
             return class_indicators(data.target, len(self.classes)), data.weight
         if data.offset is None or "exposure_column" not in self.shift_columns:
             return data.target, data.weight
-        exposure = np.exp(np.maximum(data.offset - data.offset.max(), -300))
-        exposure /= exposure.mean()
+        exposure = np.exp(
+            np.maximum(data.offset - data.spread.max(data.offset.max(initial=-np.inf)), -300)
+        )
+        exposure /= mean(exposure, None, data.spread)
         return (data.target.T / exposure).T, exposure * (1 if data.weight is None else data.weight)
 
     def with_crosses(self, crosses: Crosses) -> "Problem":
@@ -78,7 +85,7 @@ class Problem:
             trees,
             link,
             self.classes,
-            statistics,
+            statistics and statistics.in_order(),
             crosses=self.crosses,
             **self.shift_columns,
         )

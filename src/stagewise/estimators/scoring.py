@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 
 from stagewise.boost.dataset import Dataset
 from stagewise.boost.monitor import Metric
+from stagewise.data.spread import ALONE, Spread
+from stagewise.data.sums import mean
 from stagewise.data.tables import suggest
 from stagewise.data.targets import Classes
 from stagewise.estimators.fitted import FittedClassifier, FittedRegressor, FittedTrees
@@ -27,7 +29,9 @@ Array = NDArray[Any]
 def make_metric(scoring: Any, problem: Problem, link: str, folds: Sequence[Dataset]) -> Metric:
     """The mean score of the folds, from their raw scores laid end to end."""
     metrics = [
-        rows_metric(scoring, problem.classes, link, fold.target, fold.weight, fold.groups)
+        rows_metric(
+            scoring, problem.classes, link, fold.target, fold.weight, fold.groups, fold.spread
+        )
         for fold in folds
     ]
     ends = np.cumsum([len(fold) for fold in folds])[:-1]
@@ -51,10 +55,16 @@ def rows_metric(
     y: Array,
     weight: Array | None,
     groups: Array | None,
+    spread: Spread = ALONE,
 ) -> Metric:
     """With classes, `y` holds their codes."""
     if groups is not None and isinstance(scoring, str):
-        return ndcg(_ndcg_depth(scoring), y, weight, groups)
+        return ndcg(_ndcg_depth(scoring), y, weight, groups, spread)
+    if not spread.is_alone:
+        raise ValueError(
+            f"scoring={scoring!r} needs all the validation rows in one place. On several workers, "
+            "leave it out: the loss then decides when to stop."
+        )
     scorer, labels = _scorer(scoring), None
     if classes is not None:
         labels = classes.values
@@ -123,11 +133,13 @@ def _ndcg_depth(scoring: str) -> int:
     return int(found[1] or NDCG_DEPTH)
 
 
-def ndcg(depth: int, target: Array, weight: Array | None, groups: Array) -> Metric:
+def ndcg(
+    depth: int, target: Array, weight: Array | None, groups: Array, spread: Spread = ALONE
+) -> Metric:
     """Groups in which no order is better than another are left out. Tied rows share their gains."""
     counted = np.flatnonzero(has_order(target, groups)[groups])
     counted = counted[np.argsort(groups[counted], kind="stable")]
-    if not len(counted):
+    if not spread.sum(len(counted)):
         return lambda raw: math.nan
     _, starts, group = np.unique(groups[counted], return_index=True, return_inverse=True)
     rank = np.arange(len(counted)) - starts[group]
@@ -141,4 +153,4 @@ def ndcg(depth: int, target: Array, weight: Array | None, groups: Array) -> Metr
         return by_group((np.bincount(tie, gains[order]) / np.bincount(tie))[tie] * discounts)
 
     ideal = dcg(gains)
-    return lambda raw: float(np.average(dcg(raw[counted, 0]) / ideal, weights=weights))
+    return lambda raw: mean(dcg(raw[counted, 0]) / ideal, weights, spread)

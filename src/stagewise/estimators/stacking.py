@@ -197,7 +197,11 @@ class Stack(members.NamedMembers):
         if not isinstance(cv, Integral):
             return splits.checked_splits(cv, y, groups=groups, times=times)
         seed = check_random_state(self.random_state or 0).randint(2**31 - 1)
-        roles = {"classes": y if self._classes else None, "groups": groups, "times": times}
+        roles: dict[str, Any] = {
+            "classes": y if self._classes else None,
+            "groups": groups,
+            "times": times,
+        }
         if self.holdout is not None:
             return [splits.holdout(len(y), self.holdout, seed, **roles)]
         return splits.folds(len(y), int(cv), seed, **roles)

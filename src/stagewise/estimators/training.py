@@ -96,7 +96,9 @@ class Trainer:
     def run(self, train: Dataset, validation: Dataset | None, parameters: dict[str, Any]) -> Run:
         """One run of the boosting loop."""
         workspace = self._workspace(train, validation, parameters)
-        trees, monitor = self._boost(workspace, [validation] if validation else [], parameters)
+        trees, monitor = self._boost(
+            workspace, [] if validation is None else [validation], parameters
+        )
         return Run(train.renumber_features(trees), monitor, monitor.kept_raw)
 
     def scores(self, model: Model, data: Dataset, plain: Dataset) -> NDArray[np.float64]:
@@ -117,7 +119,7 @@ class Trainer:
         """`held` is the user's validation set, or some rows of the problem's training set."""
         problem = self.problem
         roles = {} if held.rows is None else {"groups": problem.groups, "times": problem.times}
-        return calibrate(model, held, raw, self.team, **roles)
+        return calibrate(model, held, raw, **roles)
 
     def _fit_by_cv(self, parameters: dict[str, Any]) -> Outcome:
         """The folds choose the rounds and give the history. Then all the rows are fitted."""
@@ -182,6 +184,11 @@ def cv_splits(problem: Problem, cv: Any, seed: int) -> list[Split]:
     data = problem.train
     if isinstance(cv, int):
         return folds(len(data), cv, seed, **problem.roles)
+    if not data.spread.is_alone:
+        raise ValueError(
+            "A splitter or a list in cv needs all the rows in one place. On several workers, give "
+            "cv as a count."
+        )
     if problem.is_kept is not None and isinstance(cv, list | tuple):
         # The user's positions also count the rows of weight 0, which the problem has dropped.
         place, is_kept = np.cumsum(problem.is_kept) - 1, problem.is_kept

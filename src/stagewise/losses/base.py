@@ -68,6 +68,13 @@ class Loss(ABC):
         """The factor that the target's unit puts on hessians, which penalties should follow."""
         return 1.0
 
+    def penalty_unit(
+        self, target: Array, weight: Array | None, method: str | None = None, spread: Spread = ALONE
+    ) -> float:
+        """The factor that the units of the weights and of the target put on every hessian."""
+        unit = 1.0 if method == "gradient" else self.hessian_unit(target, weight, spread)
+        return unit if weight is None else unit * mean(weight, None, spread)
+
     def scored_rows(
         self,
         target: Array,

@@ -60,7 +60,8 @@ class Tweedie(Loss):
 
     def hessian_unit(self, target: Array, weight: Array | None, spread: Spread = ALONE) -> float:
         """That of a typical event, which for rare counts is near 1."""
-        events = target > 0
+        if not spread.max((events := target > 0).any()):
+            return 1.0
         size = sums.mean(target[events], None if weight is None else weight[events], spread)
         return size ** (2 - self.parameter)
 

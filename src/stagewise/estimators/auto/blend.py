@@ -19,7 +19,9 @@ def best_shares(
     raws: Sequence[NDArray[Any]], held: Dataset, loss: Loss
 ) -> tuple[NDArray[Any], NDArray[Any], float]:
     """From each recipe's raw scores for `held`: their shares, the mixed scores, and their loss."""
-    rows = loss.scored_rows(held.target, held.weight, raws[0][0], Team(1), held.groups)
+    base = np.zeros(raws[0].shape[1])
+    rows = loss.scored_rows(held.target, held.weight, base, Team(1), held.groups, held.spread)
+    rows.validate()
 
     def mixed(shares: NDArray[Any]) -> Any:
         return sum(share * raw for share, raw in zip(shares, raws, strict=True))

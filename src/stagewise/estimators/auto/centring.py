@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.boost.dataset import Dataset
+from stagewise.data.sums import totals
 from stagewise.losses.base import Loss
 from stagewise.losses.quantile import Pinball
 
@@ -18,7 +19,9 @@ def quantile_shifts(loss: Loss, held: Dataset, raw: NDArray[Any]) -> NDArray[np.
     shifts = np.zeros(raw.shape[1])
     for output, (part, target) in enumerate(loss.parts_with(held.target)):
         if type(part) is Pinball:
-            (shifts[output],) = part.best_constant(target - raw[:, output], held.weight)
+            (shifts[output],) = part.best_constant(
+                target - raw[:, output], held.weight, held.spread
+            )
     return shifts
 
 
@@ -28,7 +31,11 @@ def total_shifts(train: Dataset, raw: NDArray[Any]) -> NDArray[np.float64]:
     A mean of logarithms falls short of it: with 170 events, by 4% under Poisson's loss.
     """
     weight = np.ones(len(raw)) if train.weight is None else train.weight
-    observed = train.target.reshape(raw.shape) * weight[:, None]
-    totals = observed.sum(axis=0)
-    is_steady = _LEAST_ROWS_IN_TOTAL * ((observed / totals) ** 2).sum(axis=0) <= 1
-    return np.log(totals / np.einsum("i,ij", weight, np.exp(raw))) * is_steady
+    shifts = np.zeros(raw.shape[1])
+    for output, target in enumerate(train.target.reshape(raw.shape).T):
+        own = target * weight
+        terms = [own, own * own, weight * np.exp(raw[:, output])]
+        observed, squares, expected = totals(terms, train.spread)
+        if _LEAST_ROWS_IN_TOTAL * squares <= observed**2:
+            shifts[output] = np.log(observed / expected)
+    return shifts

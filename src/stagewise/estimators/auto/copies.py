@@ -12,10 +12,13 @@ from numpy.typing import NDArray
 from stagewise.boost.dataset import Dataset
 from stagewise.data.features import Features
 from stagewise.estimators.problem import Problem
+from stagewise.runtime.random import random_bits
 
 _LEAST_SHARE = 0.02
 _LEAST_DISTINCT = 40
 _SAMPLE_ROWS = 2000
+# A larger table is judged by about this many rows. Their hashes pick them, so copies come together.
+_JUDGED_ROWS = 200_000
 
 
 def with_copies_grouped(problem: Problem) -> Problem:
@@ -30,20 +33,32 @@ def copy_groups(data: Dataset) -> NDArray[np.intp] | None:
     """A code for each set of equal rows, or None unless rows repeat because they are copies.
 
     Rows that repeat by nature, as few or coarse features make them, will also repeat in new data.
-    They differ from copies in that chance explains them, or in that their targets differ.
+    They differ from copies in that chance explains them, or in that their targets differ. On a
+    large table, several sets share a code.
     """
     parts = [_row_hashes(batch) for batch, _ in data.features.batches()]
-    hashes = np.concatenate([np.empty(0, np.uint64), *parts])
-    ordered = np.sort(hashes)
-    n_repeats = np.count_nonzero(ordered[1:] == ordered[:-1])
-    if n_repeats < _LEAST_SHARE * len(data) or len(data) - n_repeats < _LEAST_DISTINCT:
+    hashes, spread = np.concatenate([np.empty(0, np.uint64), *parts]), data.spread
+    draws = random_bits(0, (hashes >> 32).astype(np.uint32))
+    judged = np.flatnonzero(draws < 2**32 * _JUDGED_ROWS / data.count)
+    ordered = np.sort(hashes[judged])
+    distinct = spread.union(ordered[np.diff(ordered, prepend=~ordered[:1]) != 0])
+    n_judged = spread.sum(len(judged))
+    n_repeats = n_judged - len(distinct)
+    if n_repeats < _LEAST_SHARE * n_judged or len(distinct) < _LEAST_DISTINCT:
         return None
-    _, originals, groups = np.unique(hashes, return_index=True, return_inverse=True)
-    differs = (data.target != data.target[originals[groups]]).reshape(len(data), -1).any(axis=1)
-    if np.count_nonzero(differs) > _LEAST_SHARE * n_repeats:
+    sets, numbers = np.searchsorted(distinct, hashes[judged]), spread.positions(len(data))[judged]
+    first = np.full(len(distinct), data.count)
+    np.minimum.at(first, sets, numbers)
+    is_original = spread.min(first)[sets] == numbers
+    targets = np.zeros((len(distinct), *data.target.shape[1:]))
+    targets[sets[is_original]] = data.target[judged[is_original]]
+    differs = np.atleast_2d((data.target[judged] != spread.sum(targets)[sets]).T).any(axis=0)
+    if spread.sum(np.count_nonzero(differs)) > _LEAST_SHARE * n_repeats:
         return None
-    sample = data.features.take(originals[:_SAMPLE_ROWS])
-    return None if _repeats_by_chance(sample, len(data)) else groups
+    sample = data.take(judged[is_original].astype(np.int32)).sample(_SAMPLE_ROWS, 0)
+    if _repeats_by_chance(sample.features, data.count):
+        return None
+    return np.searchsorted(distinct[:-1], hashes)
 
 
 def _repeats_by_chance(sample: Features, n_rows: int) -> bool:

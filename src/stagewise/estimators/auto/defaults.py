@@ -6,12 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.boost.dataset import Dataset
-from stagewise.estimators.auto.folds import PLENTY_OF_ROWS, default_splits
-from stagewise.estimators.crossing import penalty_unit
+from stagewise.data.sums import totals
+from stagewise.estimators.auto.folds import PLENTY_OF_ROWS
 from stagewise.estimators.presets import PRESETS
 from stagewise.estimators.problem import Problem
 from stagewise.losses.base import Loss
 from stagewise.losses.logistic import Logistic
+from stagewise.losses.selection import weighted_quantile
 from stagewise.losses.softmax import Softmax
 from stagewise.losses.squared import SquaredError
 
@@ -32,7 +33,9 @@ _FEW_CLASSES = 8
 Parameters = dict[str, Any]
 
 
-def auto_recipes(problem: Problem, loss: Loss, chosen: Parameters) -> list[Parameters]:
+def auto_recipes(
+    problem: Problem, loss: Loss, chosen: Parameters, can_validate: bool
+) -> list[Parameters]:
     """The defaults of each kind of member. The first serves where there is only one run."""
     data = problem.train
     plain = _plain_recipe(problem, loss, chosen)
@@ -41,16 +44,16 @@ def auto_recipes(problem: Problem, loss: Loss, chosen: Parameters) -> list[Param
         # are fitted, and their pull on the starting value is undone.
         alone = {"min_samples_leaf": 1, "l2_regularization": 0.0, "subsample": 1.0}
         return [_going_as_far(plain | alone | {"max_features": 1.0, "learning_rate": 0.1}, chosen)]
-    if not _can_validate(problem, chosen):
+    if not can_validate:
         return [_going_as_far(plain, chosen)]
-    sharp = plain | _sharp_recipe(problem, loss, chosen)
+    sharp = plain | _sharp_recipe(problem, loss, plain, chosen)
     return [sharp, sharp | _smooth_recipe(problem, sharp, chosen)]
 
 
 def _plain_recipe(problem: Problem, loss: Loss, chosen: Parameters) -> Parameters:
     """For a fixed number of rounds."""
-    data, n_rows = problem.train, len(problem.train)
-    unit = penalty_unit(data, loss, chosen.get("method"))
+    data, n_rows = problem.train, problem.train.count
+    unit = loss.penalty_unit(data.target, data.weight, chosen.get("method"), data.spread)
     n_means = max(1, len(problem.classes or ()) - 1)
     return PRESETS["auto"] | {
         "n_estimators": 200,
@@ -70,9 +73,11 @@ def _plain_recipe(problem: Problem, loss: Loss, chosen: Parameters) -> Parameter
     }
 
 
-def _sharp_recipe(problem: Problem, loss: Loss, chosen: Parameters) -> Parameters:
+def _sharp_recipe(
+    problem: Problem, loss: Loss, plain: Parameters, chosen: Parameters
+) -> Parameters:
     """Greedy trees on the user's own columns."""
-    n_rows = len(problem.train)
+    n_rows = problem.train.count
     n_leaves = _leaf_limit(int(np.clip(n_rows**0.5 / 4, 12, 127)), chosen)
     recipe: Parameters = {
         "early_stopping": True,
@@ -84,7 +89,7 @@ def _sharp_recipe(problem: Problem, loss: Loss, chosen: Parameters) -> Parameter
     if len(problem.classes or ()) > _FEW_CLASSES and _may_share_trees(chosen):
         # A round now serves each class less well, and its leaves hold many classes.
         recipe |= {"shared_trees": True, "max_leaf_nodes": 2 * n_leaves, "learning_rate": 0.12}
-        recipe["l2_regularization"] = 0.2 * penalty_unit(problem.train, loss)
+        recipe["l2_regularization"] = 0.2 * plain["l2_regularization"]
     if n_rows >= PLENTY_OF_ROWS:  # which keeps the time in proportion to the rows
         recipe |= {"n_estimators": 750, "subsample": 0.5}
         recipe["learning_rate"] *= 1.75
@@ -94,7 +99,7 @@ def _sharp_recipe(problem: Problem, loss: Loss, chosen: Parameters) -> Parameter
 def _smooth_recipe(problem: Problem, sharp: Parameters, chosen: Parameters) -> Parameters:
     """Less greedy trees, which can also split on crosses."""
     may_cross = problem.is_on_host and problem.train.groups is None and not _is_additive(chosen)
-    is_large = len(problem.train) >= _MANY_ROWS
+    is_large = problem.train.count >= _MANY_ROWS
     recipe: Parameters = {
         "feature_crosses": (8 if is_large else 16) if may_cross else 0,
         "learning_rate": 1.4 * sharp["learning_rate"],
@@ -123,17 +128,18 @@ def _going_as_far(recipe: Parameters, chosen: Parameters) -> Parameters:
     }
 
 
-def _can_validate(problem: Problem, chosen: Parameters) -> bool:
+def may_validate(problem: Problem, chosen: Parameters) -> bool:
+    """Whether validation rows should choose the rounds, if there are any to be had."""
     data = problem.train
     if "n_estimators" in chosen or not chosen.get("early_stopping", True):
         return False
-    has_queries = data.groups is None or data.groups.max() >= _LEAST_QUERIES_TO_VALIDATE
+    has_queries = (
+        data.groups is None
+        or data.spread.max(data.groups.max(initial=0)) >= _LEAST_QUERIES_TO_VALIDATE
+    )
     is_quantile = chosen.get("loss") == "quantile"
     least_rows = _LEAST_ROWS_FOR_QUANTILES if is_quantile else _LEAST_ROWS_TO_VALIDATE
-    if len(data) < least_rows or not has_queries:
-        return False
-    is_given = problem.validation is not None or "cv" in chosen or "validation_fraction" in chosen
-    return is_given or bool(default_splits(problem, (PRESETS["auto"] | chosen)["random_state"]))
+    return bool(data.count >= least_rows and has_queries)
 
 
 def _leaf_limit(usual: int, chosen: Parameters) -> int:
@@ -162,8 +168,10 @@ def _has_outliers(loss: Loss, target: NDArray[Any], data: Dataset) -> bool:
     if not isinstance(loss, SquaredError):
         return False
     target = target if data.offset is None else target - data.offset
-    squares = (target - np.median(target[:: len(data) // 1000 + 1])) ** 2
+    count, spread = data.count, data.spread
+    squares = (target - weighted_quantile(target, None, 0.5, spread)) ** 2
     squares *= 1 if data.weight is None else data.weight
-    n_others = len(data) - min(3, 1 + len(data) // 100) - len(data) // 1000
-    squares.partition(n_others)
-    return bool(0 < squares[:n_others].sum() < 0.01 * squares.sum())
+    n_others = count - min(3, 1 + count // 100) - count // 1000
+    limit = weighted_quantile(squares, None, n_others / count, spread)
+    others, every = totals([np.minimum(squares, limit), squares], spread)
+    return 0 < others - (count - n_others) * limit < 0.01 * every

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stagewise.boost.splits import validated_once
+from stagewise.boost.dataset import Dataset
+from stagewise.boost.splits import Split, validated_once
 from stagewise.data.crosses import Cross, Crosses
+from stagewise.data.target_statistics import TargetStatistics
 from stagewise.estimators.auto.blend import best_shares
 from stagewise.estimators.auto.centring import quantile_shifts, total_shifts
-from stagewise.estimators.auto.folds import PLENTY_OF_ROWS, default_splits
+from stagewise.estimators.auto.folds import PLENTY_OF_ROWS
 from stagewise.estimators.auto.side_by_side import SideBySide
 from stagewise.estimators.encoding import choose_combinations, encode_categories
 from stagewise.estimators.training import Outcome, Run, Trainer, cv_splits
@@ -34,25 +36,29 @@ class _Job(NamedTuple):
     recipe: int
     split: int  # one past the last stands for all the rows
     parameters: Parameters
+    is_last: bool = False
 
 
 def fit_auto(
-    trainer: Trainer, recipes: list[Parameters], holds_out: bool, is_one_split: bool
+    trainer: Trainer, recipes: list[Parameters], splits: list[Split], holds_out: bool
 ) -> Outcome:
     """Where the user gave the validation rows or their share, the best recipe is the model."""
-    if holds_out and not is_one_split:
-        return _Members(trainer, recipes).fit()
+    if "cv" in recipes[0]:
+        splits = cv_splits(trainer.problem, recipes[0]["cv"], recipes[0]["random_state"])
+    if splits:
+        return _Members(trainer, recipes, splits).fit()
     runner = _runner(trainer, recipes[0], len(recipes))
     outcomes = runner.map(lambda own, parameters: own.fit(parameters, holds_out), recipes)
     return min(outcomes, key=_standing)
 
 
 def _runner(trainer: Trainer, parameters: Parameters, n_runs: int) -> SideBySide:
-    n_rows = len(trainer.problem.train)
+    n_rows, spread = len(trainer.problem.train), trainer.problem.train.spread
     n_values = n_rows * trainer.problem.schema.n_features
     # Large runs use all the threads well, and one at a time they hold less memory.
     is_large = n_values > _MOST_VALUES_AT_ONCE or n_rows >= PLENTY_OF_ROWS
-    takes_turns = is_large or parameters.get("device") == "cuda"
+    # Processes must make their exchanges in one order.
+    takes_turns = is_large or parameters.get("device") == "cuda" or not spread.is_alone
     return SideBySide(trainer, n_runs, 1 if takes_turns else max(1, n_values // _VALUES_PER_THREAD))
 
 
@@ -61,15 +67,12 @@ def _standing(outcome: Outcome) -> tuple[float, float]:
 
 
 class _Members:
-    def __init__(self, trainer: Trainer, recipes: list[Parameters]) -> None:
+    def __init__(self, trainer: Trainer, recipes: list[Parameters], splits: list[Split]) -> None:
         self.recipes, self.problem, self.trainer = recipes, trainer.problem, trainer
-        cv, seed = recipes[0].get("cv"), recipes[0]["random_state"]
-        self.splits = (
-            default_splits(self.problem, seed) if cv is None else cv_splits(self.problem, cv, seed)
-        )
+        self.splits, data = splits, trainer.problem.train
         # Folds in time order have not seen the latest rows, however many they have seen.
         is_timed = self.problem.times is not None
-        self.refits = is_timed or len(self.splits[-1][0]) < _NEARLY_ALL * len(self.problem.train)
+        self.refits = is_timed or data.spread.sum(len(splits[-1][0])) < _NEARLY_ALL * data.count
         self.runner = _runner(trainer, recipes[0], len(recipes) * (len(self.splits) + self.refits))
         self.combinations = choose_combinations(self.problem, None, recipes[0])
 
@@ -80,6 +83,7 @@ class _Members:
             range(len(self.splits) + self.refits),
         )
         self.crossed = self.problem.with_crosses(Crosses(sorted(set().union(*self.crosses))))
+        self.whole: tuple[TargetStatistics | None, Dataset] | None = None  # from the last refit
 
     def fit(self) -> Outcome:
         recipes, n_splits = range(len(self.recipes)), len(self.splits)
@@ -96,7 +100,8 @@ class _Members:
         validation_loss += sum(shares[r] * _luck_of_stopping(folds[r]) for r in recipes)
         used = [r for r in recipes[::-1] if shares[r]]
 
-        refits = self.runner.map(self._run, [self._refit_job(r, folds[r]) for r in used])
+        jobs = [self._refit_job(r, folds[r], r == used[-1]) for r in used]
+        refits = self.runner.map(self._run, jobs)
         refit_share = 1.0 if self.problem.times is not None else 0.5 if len(done) > 2 else 0.7
         members, described = [], []
         for r, refit in zip(used, refits, strict=True):
@@ -122,29 +127,32 @@ class _Members:
 
     def _model(self, trees: Trees) -> Model:
         link, plain = self.trainer.loss.link, self.crossed.train
-        statistics, data, _ = encode_categories(
-            self.crossed, None, self.recipes[0], self.combinations
-        )
+        statistics, data = self.whole or self._encode(None, self.recipes[0])
         model = self.crossed.model(trees, link, statistics)
         if link != "exp" or not self.problem.is_on_host:
             return model
         shifts = total_shifts(plain, self.trainer.scores(model, data, plain))
         return replace(model, trees=replace(trees, base=trees.base + shifts))
 
+    def _encode(self, rows: Any, parameters: Parameters) -> tuple[TargetStatistics | None, Dataset]:
+        return encode_categories(self.crossed, rows, parameters, self.combinations)[:2]
+
     def _rows(self, split: int) -> NDArray[np.int32] | None:
         return self.splits[split][0] if split < len(self.splits) else None
 
-    def _refit_job(self, recipe: int, folds: list[Run]) -> _Job:
+    def _refit_job(self, recipe: int, folds: list[Run], is_last: bool) -> _Job:
         parameters = self.recipes[recipe]
         n_rounds = math.ceil(_MORE_ROUNDS * np.mean([run.trees.n_rounds for run in folds]))
         fixed = {"n_estimators": min(n_rounds, parameters["n_estimators"]), "early_stopping": False}
-        return _Job(recipe, len(self.splits), parameters | fixed)
+        return _Job(recipe, len(self.splits), parameters | fixed, is_last)
 
     def _run(self, trainer: Trainer, job: _Job) -> Run | None:
         if (self.runner.is_stopped and job.split) or job.split == len(self.crosses):
             return None
         parameters, rows = _seeded(job.parameters, *job[:2]), self._rows(job.split)
-        _, data, _ = encode_categories(self.crossed, rows, parameters, self.combinations)
+        statistics, data = self._encode(rows, parameters)
+        if job.is_last:
+            self.whole = statistics, data
         own = self.crosses[job.split] if parameters["feature_crosses"] else []
         others = np.flatnonzero([cross not in own for cross in self.crossed.crosses.members])
         data = data.without(others + self.problem.schema.n_features)
