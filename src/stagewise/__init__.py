@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 # A public name stands twice: here for type checkers, and below to be imported on first use.
 if TYPE_CHECKING:
     from stagewise import plot as plot
+    from stagewise.data.files.source import scan as scan
     from stagewise.estimators.boosting import BoostingClassifier as BoostingClassifier
     from stagewise.estimators.boosting import BoostingRegressor as BoostingRegressor
     from stagewise.estimators.conversion import convert as convert
@@ -29,6 +30,7 @@ _MODULES = {
     "StackingRegressor": "estimators.stacking",
     "convert": "estimators.conversion",
     "load": "estimators.persistence",
+    "scan": "data.files.source",
     "tune": "estimators.tuning",
 }
 __all__ = sorted(_MODULES)

@@ -1,6 +1,7 @@
 """A table that comes in parts, such as files or partitions, which are read on demand."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -47,3 +48,10 @@ class Parts:
     collective: Collective = field(default_factory=Collective)
     target_name: str | None = None
     allocate: Callable[[int], NDArray[np.uint8]] = in_memory  # zeroed bytes for the bins
+
+
+class UnreadTable:
+    """Stands for X, y and the weights, which a fit reads from where they lie."""
+
+    def parts(self) -> AbstractContextManager[Parts]:
+        raise NotImplementedError

@@ -17,6 +17,7 @@ from scipy import sparse
 from stagewise.data.cells import Cells, Coded, from_array, from_objects
 from stagewise.data.columns import Column
 from stagewise.data.joining import shared
+from stagewise.data.parts import UnreadTable
 from stagewise.data.series import from_series
 from stagewise.data.spread import ALONE
 
@@ -138,6 +139,12 @@ def materialize(X: Any) -> Any:
         return X  # the checks below would be a quarter of the time to predict a few rows
     if isinstance(X, Mapping):  # as SciPy's dictionary of keys is too
         return X.tocsr() if hasattr(X, "tocsr") else _checked_columns(X)
+    if isinstance(X, UnreadTable):
+        raise TypeError(
+            "Files from scan serve only the fit of BoostingRegressor, BoostingClassifier and "
+            "BoostingRanker. Forests, stacks, tune and predict need a table in memory; the command "
+            "`stagewise predict` streams a file."
+        )
     if isinstance(X, nw.DataFrame):
         X = X.to_native()
     if is_pandas_dataframe(X):

@@ -24,6 +24,7 @@ from stagewise.estimators.plan import Plan
 from stagewise.estimators.presets import PRESETS
 from stagewise.estimators.problem import target_name
 from stagewise.estimators.progress import progress_bar
+from stagewise.estimators.sources import open_sources
 from stagewise.estimators.training import Outcome
 from stagewise.runtime.threads import Team, thread_count
 
@@ -46,26 +47,32 @@ class BoostedTrees(BoostingParameters, FittedTrees):
     def fit(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         sample_weight: Any = None,
         *,
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
     ) -> Self:
-        """X is an array, a sparse matrix, or a pandas, polars or Arrow table, as it is."""
+        """X is an array, a sparse matrix, or a pandas, polars or Arrow table, as it is.
+
+        X and X_val may also be files from `stagewise.scan`, which bring their own y and weights.
+        """
         chosen = self._chosen_parameters()
         earlier = self._outcome() if self.warm_start and self.__sklearn_is_fitted__() else None
-        problem = read_any_problem(
-            (X, y, sample_weight),
-            (X_val, y_val, sample_weight_val),
-            chosen,
-            is_classifier(self),
-            self._losses is RANKING_LOSSES,
-            earlier.model if earlier else None,
-        )
-        plan = Plan.make(problem, self._losses, chosen, earlier)
         with ExitStack() as stack:
+            train, validation = open_sources(
+                (X, y, sample_weight), (X_val, y_val, sample_weight_val), chosen, stack
+            )
+            problem = read_any_problem(
+                train,
+                validation,
+                chosen,
+                is_classifier(self),
+                self._losses is RANKING_LOSSES,
+                earlier.model if earlier else None,
+            )
+            plan = Plan.make(problem, self._losses, chosen, earlier)
             callbacks = list(self.callbacks or ())
             if self.verbose:
                 callbacks.append(stack.enter_context(progress_bar()))
@@ -75,7 +82,7 @@ class BoostedTrees(BoostingParameters, FittedTrees):
         self.model_, self.params_ = outcome.model, outcome.parameters
         self.history_, self.validation_loss_ = outcome.history, outcome.validation_loss
         self.calibration_, self.members_ = outcome.calibration, outcome.members
-        self.target_name_ = target_name(y)
+        self.target_name_ = target_name(y, train[0])
         return self
 
     def _outcome(self) -> Outcome:

@@ -32,7 +32,7 @@ class _Forest(TreeParameters, FittedTrees):
     saved_attributes: ClassVar = FittedTrees.saved_attributes | {"oob_score_": float | None}
     _link: ClassVar[str]
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """X is an array, a sparse matrix, or a pandas, polars or Arrow table, as it is."""
         chosen = self._chosen_parameters()
         if self.growth == "oblivious":

@@ -146,6 +146,8 @@ def read_problem(
     if any(part is not None for part in validation):
         X_val, *rest = _read_validation(*validation, classes, target.shape[1:], factors)
         held = dataset(X_val, schema.transform(X_val), *rest)
+        if held.features.is_streamed and not features.is_streamed:  # a finder may want its values
+            held = replace(held, features=held.features.take(slice(None)))
         if ranks:
             key = role_key(X_val, schema, columns["group_column"])
             held = replace(held, groups=column_groups(X_val, key))
@@ -260,7 +262,7 @@ def _weighty_rows(
     return X, target, weight, is_kept
 
 
-def target_name(y: Any) -> str | None:
-    """The name of a series."""
-    name = getattr(y, "name", None)
+def target_name(y: Any, X: Any = None) -> str | None:
+    """The name of a series, or of the target that parts hold."""
+    name = X.target_name if isinstance(X, Parts) else getattr(y, "name", None)
     return name if isinstance(name, str) and name else None

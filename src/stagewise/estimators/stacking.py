@@ -81,7 +81,7 @@ class Stack(members.NamedMembers):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         self._check_parameters()
         self.__dict__.pop("final_estimator_", None)  # a failed refit leaves no mixed model
         check_same_order(X, y, "y")

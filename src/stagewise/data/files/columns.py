@@ -40,7 +40,18 @@ class TextColumn:
         self._is_plain = True  # whether no doubtful cell holds a comma
         self._options = options
         self._gap_words = [*GAP_WORDS, *(word.strip().lower() for word in options.missing)]
+        self._currencies: set[str] = set()
         self._doubts: dict[tuple[str, str], str] = {}  # a cell on which two conventions differ
+
+    def infer(self, sample: pl.Series) -> None:
+        """Decide the kind by a sample of the whole column, and not by its first batch."""
+        self.kind = self._infer_kind(sample, self._read_plain(sample))
+
+    def anew(self) -> "TextColumn":
+        """The same column in another file."""
+        column = TextColumn(self.name, self.kind, self._options)
+        column._inferred, column._currencies = self._inferred, self._currencies
+        return column
 
     def survey(self, cells: pl.Series, rows: pl.Series) -> dict[str, pl.Series]:
         """Narrow the conventions, and return the values under each one that is left."""
@@ -192,9 +203,11 @@ class TextColumn:
 
     def _refuse_mixed_currencies(self, cells: pl.Series) -> None:
         signs = cells.filter(cells.str.contains(r"\p{Sc}")).str.extract(r"(\p{Sc})").unique()
-        if len(signs) > 1:
+        self._currencies.update(signs)
+        if len(self._currencies) > 1:
+            found = ", ".join(sorted(self._currencies))
             raise ValueError(
-                f"Column '{self.name}' holds more than one currency: {', '.join(signs.sort())}. "
+                f"Column '{self.name}' holds more than one currency: {found}. "
                 "Convert the amounts to one."
             )
 

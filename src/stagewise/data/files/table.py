@@ -1,6 +1,5 @@
 """A table in a file, read whole or in batches."""
 
-import math
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -16,11 +15,14 @@ from stagewise.data.files.cells import clean_name, loose_name
 from stagewise.data.files.columns import TextColumn
 from stagewise.data.files.delimited import ROW, DelimitedFile
 from stagewise.data.files.options import Kind, ReadOptions
+from stagewise.data.files.totals import refuse_totals
 from stagewise.data.tables import suggest
 
 Columns = Mapping[str, Kind | None]  # the wanted names; None lets the cells decide the kind
 
 BATCH_CELLS = 1_000_000
+# Each slice unpacks the pages at its ends again: 32,768 rows took 3 times as long as 131,072.
+_SLICE_CELLS, _LEAST_SLICE_ROWS = 2**23, 2**15
 _NO_ROWS = "The file has a header but no rows."
 
 
@@ -29,6 +31,7 @@ class TableFile:
 
     A name that the file lacks is looked for in another letter case. A Parquet file keeps its own
     types, unless text is wanted as numbers. `notes` gathers what the user should be told.
+    With `has_keys`, the folders above a Parquet file name further columns, as year=2025 does.
     """
 
     def __init__(
@@ -36,12 +39,13 @@ class TableFile:
         path: str | os.PathLike[str],
         options: ReadOptions | None = None,
         expected: Collection[str] = (),
+        has_keys: bool = False,
     ) -> None:
-        self.path = Path(path)
+        self.path, self._has_keys = Path(path), has_keys
         self.notes: list[str] = []
         self._options = options or ReadOptions()
         self._text: DelimitedFile | None = None
-        with self._naming_the_file():
+        with self.naming_the_file():
             if self.path.exists() and not self.path.is_file():
                 raise ValueError("This is a folder or a pipe. Give a CSV, TSV or Parquet file.")
             with self.path.open("rb") as file:
@@ -49,7 +53,8 @@ class TableFile:
             if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
                 raise ValueError("This is a workbook or a zip archive. Save the table as CSV.")
             if magic == b"PAR1":
-                self._header = self._scan_parquet().collect_schema().names()
+                self._types = self._scan_parquet().collect_schema()
+                self._header = self._types.names()
             else:
                 self._text = DelimitedFile(self.path, self._options, expected)
                 self._header = self._text.names
@@ -60,15 +65,19 @@ class TableFile:
     def is_text(self) -> bool:
         return self._text is not None
 
+    @property
+    def separator(self) -> str:
+        return "," if self._text is None else self._text.separator
+
     def find(self, name: str) -> str:
         """The file's own spelling of a column's name."""
-        with self._naming_the_file():
+        with self.naming_the_file():
             return self._header[self._position(name)]
 
     def read(self, columns: Columns | None = None) -> pl.DataFrame:
         columns = dict.fromkeys(self.names) if columns is None else columns
-        with self._naming_the_file():
-            self._check_apart(columns)
+        with self.naming_the_file():
+            self.check_columns(columns)
             frame = self._read_text(columns) if self.is_text else self._read_parquet(columns)
             if frame.is_empty():
                 raise ValueError(_NO_ROWS)
@@ -87,8 +96,8 @@ class TableFile:
     ) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
         """Each batch, beside its `copied` columns exactly as the file spells them."""
         n_rows = n_rows or max(BATCH_CELLS // len(self._header), 1_000)
-        with self._naming_the_file():
-            self._check_apart(columns)
+        with self.naming_the_file():
+            self.check_columns(columns)
             if self._text is None:
                 both = self._select_parquet(dict.fromkeys([*columns, *copied]))
                 if both.head(1).collect().is_empty():
@@ -105,10 +114,39 @@ class TableFile:
                 values = {column.name: column.convert(cells[at]) for column, at in typed}
                 yield pl.DataFrame(values), cells.select(copies)
 
+    def parses(self, name: str, kind: Kind | None) -> bool:
+        """Whether the column's values must be read from text."""
+        return self.is_text or (kind == "number" and self._types[self.find(name)] == pl.String)
+
+    def key(self, name: str) -> str:
+        """The column's name in `text_batches`."""
+        return str(self._position(name))
+
+    def text_batches(self, names: Collection[str]) -> Iterator[pl.DataFrame]:
+        """Cells that are yet to be parsed, beside their rows' numbers. There may be none."""
+        if self.is_text:
+            yield from self._cells(_SLICE_CELLS // len(self._header) + 1, may_be_empty=True)
+            return
+        row = 1
+        for frame in self.parquet_batches(names):
+            yield frame.rename(self.key).with_row_index(ROW, row)
+            row += frame.height
+
+    def parquet_batches(self, names: Collection[str]) -> Iterator[pl.DataFrame]:
+        """By slices, since polars' own streaming holds several whole row groups."""
+        chosen = self._select_parquet(dict.fromkeys(names))
+        step = max(_SLICE_CELLS // len(names), _LEAST_SLICE_ROWS)
+        for start in range(0, self._scan_parquet().select(pl.len()).collect().item(), step):
+            yield chosen.slice(start, step).collect()
+
+    def names_besides(self, names: Iterable[str]) -> list[str]:
+        known = set(map(loose_name, names))
+        return [name for name in self.names if loose_name(name) not in known]
+
     def _read_parquet(self, columns: Columns) -> pl.DataFrame:
         frame = self._select_parquet(columns).collect()
         for position, (name, kind) in enumerate(columns.items()):
-            if kind == "number" and frame[name].dtype == pl.String:
+            if self.parses(name, kind):
                 column = TextColumn(name, kind, self._options)
                 readings = column.survey(frame[name], pl.int_range(1, len(frame) + 1, eager=True))
                 frame.replace_column(position, readings[column.settle((), ",")].alias(name))
@@ -122,12 +160,12 @@ class TableFile:
         frame = pl.DataFrame(
             {name: values[c] for name, values, c in zip(columns, readings, chosen, strict=True)}
         )
-        _refuse_totals(cells, frame)
+        refuse_totals(cells, frame)
         return frame
 
     def _text_columns(self, columns: Columns) -> list[tuple[TextColumn, str]]:
         return [
-            (TextColumn(name, kind, self._options), str(self._position(name)))
+            (TextColumn(name, kind, self._options), self.key(name))
             for name, kind in columns.items()
         ]
 
@@ -141,16 +179,15 @@ class TableFile:
 
     def _settle(self, columns: list[TextColumn]) -> list[str]:
         """A column that leaves a doubt follows the convention that the other columns show."""
-        assert self._text is not None
         usual: dict[Kind | None, set[str]] = {}
         for column in columns:
             usual.setdefault(column.kind, set(column.conventions))
             usual[column.kind] &= set(column.conventions)
             if column.note:
                 self._note(column.note)
-        return [column.settle(usual[column.kind], self._text.separator) for column in columns]
+        return [column.settle(usual[column.kind], self.separator) for column in columns]
 
-    def _cells(self, n_rows: int | None) -> Iterator[pl.DataFrame]:
+    def _cells(self, n_rows: int | None, may_be_empty: bool = False) -> Iterator[pl.DataFrame]:
         """Batches of text without blank rows. In a file of one column, those are gaps."""
         assert self._text is not None
         n_blank, has_words = 0, any(re.search(r"[^\W\d]", name) for name in self._header)
@@ -172,7 +209,7 @@ class TableFile:
             self._note(
                 f"Row {last_row[0]:,} holds only {last_row[1]!r}. Remove it if it is a note."
             )
-        if not last_row:
+        if not (last_row or may_be_empty):
             raise ValueError(_NO_ROWS)
         if n_blank:
             self._note(f"Blank rows are skipped: {n_blank:,}.")
@@ -189,7 +226,7 @@ class TableFile:
                 )
 
     def _scan_parquet(self) -> pl.LazyFrame:
-        return pl.scan_parquet(self.path.resolve(), glob=False, hive_partitioning=False)
+        return pl.scan_parquet(self.path.resolve(), glob=False, hive_partitioning=self._has_keys)
 
     def _select_parquet(self, columns: Columns) -> pl.LazyFrame:
         return self._scan_parquet().select(pl.nth(self._position(n)).alias(n) for n in columns)
@@ -209,7 +246,7 @@ class TableFile:
         hint = suggest(name, self.names) or f" The columns are {listed}."
         raise ValueError(f"There is no column '{name}'.{hint}")
 
-    def _check_apart(self, names: Iterable[str]) -> None:
+    def check_columns(self, names: Iterable[str]) -> None:
         wanted_as: dict[int, str] = {}
         for name in names:
             if (other := wanted_as.setdefault(self._position(name), name)) != name:
@@ -227,7 +264,7 @@ class TableFile:
             self.notes.append(note)
 
     @contextmanager
-    def _naming_the_file(self) -> Iterator[None]:
+    def naming_the_file(self) -> Iterator[None]:
         try:
             yield
         except ValueError as error:
@@ -248,13 +285,3 @@ def _rows_like(cells: pl.DataFrame, row: Iterable[str]) -> pl.Series:
         if cells.is_empty():
             break
     return cells[ROW]
-
-
-def _refuse_totals(cells: pl.DataFrame, frame: pl.DataFrame) -> None:
-    row, *last = cells.row(-1)
-    if not any(re.fullmatch(r"(?i)\s*((grand )?totals?|sum):?\s*", cell or "") for cell in last):
-        return
-    for column in frame.select(pl.selectors.numeric()):
-        total, above = column[-1], column.head(-1).cast(pl.Float64)
-        if total and above.count() > 1 and math.isclose(total, above.sum(), rel_tol=1e-3):
-            raise ValueError(f"Row {row:,} holds the totals of the rows above it. Remove it.")

@@ -1,0 +1,183 @@
+"""Files that stand for a table which need not fit in memory."""
+
+import re
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from stagewise.data.files.listing import AnyPath, Listed, list_files
+from stagewise.data.files.options import Kind, ReadOptions
+from stagewise.data.files.table import Columns, TableFile
+from stagewise.data.files.typed import TypedFile, type_files
+from stagewise.data.parts import Batch, Part, Parts, UnreadTable
+from stagewise.data.scratch import Scratch
+from stagewise.data.spread import Collective
+
+_OPTION = re.compile(r"--(encoding|separator|header-row|decimal|date-order|missing|text|number)\b")
+
+
+def _warn(note: str) -> None:
+    warnings.warn(_in_python(note), stacklevel=1)
+
+
+def _in_python(message: str) -> str:
+    """The reader's messages name the command line's options."""
+    names = dict.fromkeys(name.replace("-", "_") for name in _OPTION.findall(message))
+    return (
+        f"{message} (In scan, that is {' or '.join(f'{n}=' for n in names)}.)" if names else message
+    )
+
+
+class _Opened(NamedTuple):
+    files: dict[int, TypedFile]
+    scratch: Scratch
+    collective: Collective
+
+
+@dataclass(frozen=True)
+class Scan(UnreadTable):
+    files: Sequence[Listed] = field(repr=False)
+    columns: Columns = field(repr=False)  # the features, the target and the weight
+    target: str
+    weight: str | None
+    reading: ReadOptions = field(repr=False)
+    dropped: frozenset[str] = frozenset()
+    temp_dir: Path | None = None
+    memory: int | None = None
+    note: Callable[[str], None] = field(default=_warn, repr=False)
+    target_type: Any = field(default=None, repr=False)  # to which the target is cast
+    opened: _Opened | None = field(default=None, repr=False)
+
+    @property
+    def paths(self) -> list[Path]:
+        return [own.path for own in self.files]
+
+    @contextmanager
+    def open(
+        self, places: Iterable[int] | None = None, collective: Collective | None = None
+    ) -> Iterator["Scan"]:
+        """With its text parsed. Each process of a collective gives the `places` of its files."""
+        if self.opened is not None:
+            yield self
+            return
+        places = range(len(self.files)) if places is None else sorted(places)
+        collective = collective or Collective()
+        with closing(Scratch(self.temp_dir, self.memory)) as scratch:
+            with self._advising():
+                files = {place: self._open(self.files[place]) for place in places}
+                how = self.columns, self.reading, scratch, collective, self.note
+                typed = type_files(files, *how)
+            yield replace(self, opened=_Opened(typed, scratch, collective))
+
+    @contextmanager
+    def parts(
+        self, places: Iterable[int] | None = None, collective: Collective | None = None
+    ) -> Iterator[Parts]:
+        """A part is a file."""
+        with self.open(places, collective) as whole:
+            assert whole.opened is not None
+            typed, scratch, collective = whole.opened
+            own = {place: _FilePart(file, self) for place, file in typed.items()}
+            yield Parts(own, len(self.files), collective, self.target, scratch.allocate)
+
+    def _open(self, listed: Listed) -> TableFile:
+        file = TableFile(listed.path, self.reading, self.columns, has_keys=listed.has_keys)
+        with file.naming_the_file():
+            file.check_columns(self.columns)
+            if others := file.names_besides([*self.columns, *self.dropped]):
+                raise ValueError(
+                    f"Column '{others[0]}' is not in {self.files[0].path}. Give all the files the "
+                    "same columns, or drop that one."
+                )
+        return file
+
+    @contextmanager
+    def _advising(self) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:
+            raise ValueError(_in_python(str(error)) if self.note is _warn else error) from None
+
+
+@dataclass
+class _FilePart(Part):
+    typed: TypedFile
+    scan: Scan
+
+    def __post_init__(self) -> None:
+        self.label = str(self.typed.file.path)
+
+    def batches(self) -> Iterator[Batch]:
+        target, weight = self.scan.target, self.scan.weight
+        for frame in self.columns([*self.scan.columns]):
+            y, weights = frame.drop_in_place(target), weight and frame.drop_in_place(weight)
+            yield Batch(frame, y.cast(self.scan.target_type or y.dtype), weights)
+
+    def columns(self, names: Sequence[str]) -> Iterator[pl.DataFrame]:
+        return self.typed.frames(names)
+
+
+def scan(
+    paths: AnyPath | Iterable[AnyPath],
+    target: str,
+    weight: str | None = None,
+    *,
+    drop: Iterable[str] = (),
+    text: Iterable[str] = (),
+    number: Iterable[str] = (),
+    memory: int | None = None,
+    temp_dir: AnyPath | None = None,
+    **reading: Any,
+) -> Scan:
+    """Parquet or CSV files as a table that `fit` streams, so that it need not fit in memory.
+
+    `paths` are files, folders or patterns. Every column but `target`, `weight` and those to `drop`
+    is a feature. Bins beyond `memory` bytes (by default half of what is free) are mapped from
+    `temp_dir`. The other keywords are the command line's options for text files: `text`, `number`,
+    `encoding`, `separator`, `header_row`, `decimal`, `date_order` and `missing`.
+    """
+    drop, text, number, missing = map(_names, (drop, text, number, reading.pop("missing", ())))
+    if not isinstance(target, str) or not isinstance(weight, str | None):
+        raise TypeError("target and weight must each be the name of a column in the files.")
+    if memory is not None and not (isinstance(memory, int | float) and memory >= 0):
+        raise ValueError(f"memory must be a number of bytes, such as 4e9, not {memory!r}.")
+    if temp_dir is not None and not Path(temp_dir).is_dir():
+        raise ValueError(f"temp_dir must be a folder that exists, and {temp_dir} is not.")
+    files, options = list_files(paths), ReadOptions(missing=missing, **reading)
+    try:
+        first = TableFile(files[0].path, options, [target], has_keys=files[0].has_keys)
+    except ValueError as error:
+        raise ValueError(_in_python(str(error))) from None
+    target, weight = first.find(target), weight and first.find(weight)
+    columns = choose_columns(first, target, weight, drop, text, number)
+    folder = None if temp_dir is None else Path(temp_dir)
+    return Scan(files, columns, target, weight, options, frozenset(drop), folder, memory)
+
+
+def _names(given: Iterable[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
+
+
+def choose_columns(
+    file: TableFile,
+    target: str,
+    weight: str | None,
+    drop: Iterable[str],
+    text: Iterable[str],
+    number: Iterable[str],
+) -> dict[str, Kind | None]:
+    """The features, then the target and the weight, as the file spells them."""
+    left_out = {file.find(name) for name in drop}
+    if target in left_out or target == weight:
+        raise ValueError(f"'{target}' is the target, so it cannot be dropped or be the weight.")
+    kinds: dict[str, Kind | None] = {file.find(name): "number" for name in number}
+    kinds |= {file.find(name): "text" for name in text}
+    features = {n: kinds.get(n) for n in file.names if n not in (target, weight, *left_out)}
+    if not features:
+        raise ValueError(f"{file.path}: No column is left to predict '{target}' from.")
+    return features | {target: kinds.get(target)} | ({weight: "number"} if weight else {})
