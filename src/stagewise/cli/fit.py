@@ -18,9 +18,10 @@ if TYPE_CHECKING:
 @options.model_output
 @click.option("--validation", type=options.EXISTING_FILE, help="Rows to stop early on.")
 @options.as_json
-@options.data
+@click.argument("data", type=click.Path(path_type=Path), nargs=-1, required=True)
+@options.text_reading
 def fit(
-    data: Path,
+    data: tuple[Path, ...],
     reading: "ReadOptions",
     request: "Request",
     output: Path | None,
@@ -29,17 +30,22 @@ def fit(
 ) -> None:
     """Fit a model to a table, and save it.
 
-    DATA is a CSV, TSV or Parquet file. Every column but the target is used, as it is: numbers,
-    text, dates and gaps. The task and each column's kind are inferred, and printed.
+    DATA is a CSV, TSV or Parquet file, or several, or a folder of them, which need not fit in
+    memory. Every column but the target is used, as it is: numbers, text, dates and gaps. The task
+    and each column's kind are inferred, and printed.
     """
     from stagewise.cli.describe import column_lines, training_lines
-    from stagewise.cli.problem import read_problem
+    from stagewise.cli.problem import open_problem
     from stagewise.cli.reading import read_like
     from stagewise.cli.writing import default_model_path, output_path
+    from stagewise.data.files.listing import list_files
 
-    output = output or default_model_path(data)
-    with output_path(output, data, validation) as temporary:
-        problem = read_problem(data, reading, request)
+    files = list_files(data)
+    output = output or default_model_path(data[0].resolve() if data[0].is_dir() else files[0].path)
+    with (
+        output_path(output, validation, *(file.path for file in files)) as temporary,
+        open_problem(files, reading, request) as problem,
+    ):
         estimator, rows = problem.estimator, problem.sample
         held = read_like(rows, validation, reading) if validation else None
         given = (
@@ -47,7 +53,7 @@ def fit(
         )
         started = time.perf_counter()
         with display.progress(estimator):
-            estimator.fit(rows.X, rows.y, rows.weights, **given)
+            estimator.fit(*problem.training_data(), **given)
         seconds = time.perf_counter() - started
         metrics = held.evaluate(estimator) if held else []
         estimator.save(temporary)

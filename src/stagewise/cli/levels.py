@@ -13,7 +13,7 @@ from stagewise.data.values import as_level, plain
 
 
 def is_text(cells: pl.Series) -> bool:
-    return cells.dtype in (pl.String, pl.Categorical, pl.Enum)
+    return cells.dtype.base_type() in (pl.String, pl.Categorical, pl.Enum)
 
 
 class Spellings:

@@ -33,7 +33,11 @@ def _apply(command: Command, *decorators: Callable[[Command], Command]) -> Comma
 
 
 def data(command: Command) -> Command:
-    """DATA, and the options for reading text, which reach the command as one `reading`."""
+    return _apply(command, click.argument("data", type=EXISTING_FILE), text_reading)
+
+
+def text_reading(command: Command) -> Command:
+    """The options for reading text, which reach the command as one `reading`."""
 
     @functools.wraps(command)
     def with_reading(**given: Any) -> Any:
@@ -49,7 +53,6 @@ def data(command: Command) -> Command:
     option = click.option
     return _apply(
         with_reading,
-        click.argument("data", type=EXISTING_FILE),
         option("--encoding", metavar="NAME", default="utf-8", help="If not UTF-8, such as cp1252."),
         option("--separator", type=click.Choice(list(_SEPARATORS)), help="If it is misjudged."),
         option("--header-row", type=click.IntRange(1), metavar="N", help="Row of column names."),

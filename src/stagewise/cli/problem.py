@@ -1,5 +1,7 @@
 """From a file and the user's options to training rows and an estimator."""
 
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +13,10 @@ from stagewise.cli.display import note
 from stagewise.cli.levels import Spellings, is_text
 from stagewise.cli.reading import read_sample
 from stagewise.cli.settings import parse_settings
-from stagewise.data.files import Kind, ReadOptions, TableFile
+from stagewise.cli.streaming import digest, suits_streaming
+from stagewise.data.files import Columns, ReadOptions, TableFile
+from stagewise.data.files.listing import Listed
+from stagewise.data.files.source import Scan, choose_columns
 
 if TYPE_CHECKING:
     from stagewise.estimators.resampling import Sample
@@ -48,6 +53,13 @@ class Problem:
     sample: "Sample"
     task: str
     reason: str | None  # why the task was inferred; None if it was given
+    source: Scan | None = (
+        None  # to fit on, if the files are streamed; `sample` is then their digest
+    )
+
+    def training_data(self) -> tuple[Any, ...]:
+        rows = self.sample
+        return (rows.X, rows.y, rows.weights) if self.source is None else (self.source,)
 
     def record(self) -> dict[str, Any]:
         return {"task": self.task, "target": self.sample.y.name, "rows": len(self.sample.y)}
@@ -58,40 +70,63 @@ class Problem:
 
 
 def read_problem(path: Path, reading: ReadOptions, request: Request) -> Problem:
-    settings = parse_settings(request.settings)
-    file = TableFile(path, reading, expected=[request.target])
-    target, weight = file.find(request.target), request.weight and file.find(request.weight)
-    left_out = {file.find(name) for name in request.drop}
-    if target in left_out or target == weight:
-        raise ValueError(f"'{target}' is the target, so it cannot be dropped or be the weight.")
+    return _pose(TableFile(path, reading, [request.target]), request, _read_whole)
 
+
+@contextmanager
+def open_problem(
+    files: Sequence[Listed], reading: ReadOptions, request: Request, streams: bool = False
+) -> Iterator[Problem]:
+    """Many files or a large one are streamed, as are any if `streams`."""
+    first = TableFile(files[0].path, reading, [request.target], files[0].has_keys)
+    if not (streams or suits_streaming(files, parse_settings(request.settings))):
+        yield _pose(first, request, _read_whole)
+        return
+    with ExitStack() as stack:
+        sources = []
+
+        def read(_: TableFile, columns: Columns, target: str, weight: str | None) -> "Sample":
+            source = Scan(files, columns, target, weight, reading, request.drop, note=note)
+            sources.append(stack.enter_context(source.open()))
+            return digest(sources[0])
+
+        problem = _pose(first, request, read)
+        yield replace(problem, source=replace(sources[0], target_type=problem.sample.y.dtype))
+
+
+def _read_whole(file: TableFile, columns: Columns, target: str, weight: str | None) -> "Sample":
+    features = {name: kind for name, kind in columns.items() if name not in (target, weight)}
+    return read_sample(file, features, target, columns[target], weight)
+
+
+def _pose(file: TableFile, request: Request, read: Callable[..., "Sample"]) -> Problem:
+    settings = parse_settings(request.settings)
+    target, weight = file.find(request.target), request.weight and file.find(request.weight)
     categorical = [
         file.find(key) if isinstance(key, str) else key
         for key in settings.get("categorical_features") or []
     ]
     settings |= {k: file.find(name) for k, name in settings.items() if k.endswith("_column")}
     text = [*request.text, *(name for name in categorical if isinstance(name, str))]
-    kinds: dict[str, Kind | None] = {file.find(name): "number" for name in request.number}
-    kinds |= {file.find(name): "text" for name in text}
+    columns = choose_columns(file, target, weight, request.drop, text, request.number)
     task, reason = (request.task, None) if request.task else _task_from_settings(settings)
-    target_kind = kinds.get(target) if task in (None, "classification") else "number"
-    features = {n: kinds.get(n) for n in file.names if n not in (target, weight, *left_out)}
+    if task not in (None, "classification"):
+        columns[target] = "number"
+    features = columns.keys() - {target, weight}
     for role, name in settings.items():
         if role.endswith("_column") and file.find(name) not in features:
             raise ValueError(f"'{name}' is the {role}, so it cannot be dropped, target or weight.")
-    if not features:
-        raise ValueError(f"{path}: No column is left to predict '{target}' from.")
 
     if categorical := categorical + [n for n in map(file.find, request.text) if n in features]:
         settings["categorical_features"] = categorical
 
-    sample = read_sample(file, features, target, target_kind, weight)
+    sample = read(file, columns, target, weight)
     _check_letter_case(sample, declared={file.find(name) for name in text})
     if sample.y.dtype.is_nested() or sample.y.dtype == pl.Binary:
         raise ValueError(
             f"The target '{target}' must hold numbers or labels, not {sample.y.dtype}."
         )
-    if target_kind == "text":
+    if columns[target] == "text":
         sample = replace(sample, y=sample.y.cast(pl.String))
     if task is None:
         task, reason = _task_from_target(sample.y)

@@ -102,7 +102,7 @@ def read_sample(
     for text in file.notes:
         note(text)
     for name in required:
-        _refuse_gaps(file, frame[name])
+        refuse_gaps(file, frame[name])
 
     # What a text file was read as is final: the estimator does not judge categories again.
     frame = frame.cast({pl.String: pl.Categorical}) if file.is_text else frame
@@ -114,7 +114,7 @@ def read_sample(
     return Sample(X, frame[target], frame[weight] if weight else None)
 
 
-def _refuse_gaps(file: TableFile, values: pl.Series) -> None:
+def refuse_gaps(file: TableFile, values: pl.Series) -> None:
     gaps = (values.fill_nan(None) if values.dtype.is_float() else values).is_null().arg_true()
     if len(gaps):
         raise ValueError(

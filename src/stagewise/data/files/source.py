@@ -46,7 +46,7 @@ class Scan(UnreadTable):
     target: str
     weight: str | None
     reading: ReadOptions = field(repr=False)
-    dropped: frozenset[str] = frozenset()
+    dropped: Sequence[str] = ()
     temp_dir: Path | None = None
     memory: int | None = None
     note: Callable[[str], None] = field(default=_warn, repr=False)
@@ -156,7 +156,7 @@ def scan(
     target, weight = first.find(target), weight and first.find(weight)
     columns = choose_columns(first, target, weight, drop, text, number)
     folder = None if temp_dir is None else Path(temp_dir)
-    return Scan(files, columns, target, weight, options, frozenset(drop), folder, memory)
+    return Scan(files, columns, target, weight, options, drop, folder, memory)
 
 
 def _names(given: Iterable[str]) -> tuple[str, ...]:

@@ -53,6 +53,7 @@ class TableFile:
             if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
                 raise ValueError("This is a workbook or a zip archive. Save the table as CSV.")
             if magic == b"PAR1":
+                self._stamp = _stamp(self.path)
                 self._types = self._scan_parquet().collect_schema()
                 self._header = self._types.names()
             else:
@@ -137,6 +138,8 @@ class TableFile:
         chosen = self._select_parquet(dict.fromkeys(names))
         step = max(_SLICE_CELLS // len(names), _LEAST_SLICE_ROWS)
         for start in range(0, self._scan_parquet().select(pl.len()).collect().item(), step):
+            if _stamp(self.path) != self._stamp:
+                raise ValueError("The file changed while it was being read.")
             yield chosen.slice(start, step).collect()
 
     def names_besides(self, names: Iterable[str]) -> list[str]:
@@ -272,6 +275,11 @@ class TableFile:
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
             reason = str(error).partition("\n")[0]
             raise ValueError(f"{self.path}: The file is damaged or cut short: {reason}") from error
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
 
 
 def _pick(frame: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
