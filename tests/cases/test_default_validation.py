@@ -61,6 +61,23 @@ def test_huge_targets_erase_no_other_row_and_no_other_output(n_rows, n_huge, par
         assert np.median(abs(predicted - target), axis=0).max() < 0.3
 
 
+@pytest.mark.parametrize("share", [0.65, 0.97])
+@pytest.mark.parametrize("parameters", [{}, {"validation_fraction": 0.2}], ids=str)
+def test_an_outlier_neither_ends_the_fit_early_nor_is_lost_from_the_mean(share, parameters):
+    spoilt = new_y + (np.arange(4000) == 5) * np.sqrt(share / (1 - share) * 4000 * new_y.var())
+    clean, model = (sw.BoostingRegressor(**parameters).fit(new_X, own) for own in (new_y, spoilt))
+    assert np.std(model.predict(X) - mean) < 1.2 * np.std(clean.predict(X) - mean)
+    if not parameters:
+        assert model.predict(new_X).mean() == pytest.approx(spoilt.mean(), abs=0.01)
+        assert model.validation_loss_ > share * spoilt.var() / 2
+
+
+def test_large_targets_that_fill_a_leaf_are_learned():
+    is_large = ROWS < 12
+    model = sw.BoostingRegressor().fit(X.assign(flag=is_large), y + 50 * is_large)
+    assert model.predict(new_X.assign(flag=True)).mean() > 35
+
+
 @pytest.mark.parametrize("loss", ["poisson", "tweedie"])
 def test_predictions_add_up_to_the_observed_total(loss):
     rng = np.random.default_rng(3)

@@ -23,7 +23,7 @@ class Progress(NamedTuple):
 
 Callback = Callable[[Progress], Any]
 # From the validation rows' raw scores to a figure for which higher is better.
-Metric = Callable[[NDArray[Any]], float]
+Scoring = Callable[[NDArray[Any]], float]
 
 
 class Monitor:
@@ -37,18 +37,18 @@ class Monitor:
         self._best: tuple[float, float] | None = None
         self._last_gain = (0, math.inf)  # its round and its loss
         self._read_raw: Callable[[], NDArray[Any]] | None = None
-        self._metric: Metric | None = None
+        self._scoring: Scoring | None = None
 
     @contextmanager
     def watching(
-        self, read_raw: Callable[[], NDArray[Any]], metric: Metric | None
+        self, read_raw: Callable[[], NDArray[Any]], scoring: Scoring | None
     ) -> Iterator[None]:
         """Follow the validation rows' raw scores during a run, and then let go of its memory."""
-        self._read_raw, self._metric = read_raw, metric
+        self._read_raw, self._scoring = read_raw, scoring
         yield
         # Until now, a GPU's copy may have stayed there.
         self.kept_raw = np.asarray(self.kept_raw if self._stops_early else read_raw())
-        self._read_raw = self._metric = None
+        self._read_raw = self._scoring = None
 
     def take_up(self, n_rounds: int, validation_loss: float | None) -> None:
         """The run follows so many earlier rounds, which a new one must beat to be kept."""
@@ -75,7 +75,9 @@ class Monitor:
     def _judge(self, validation_loss: float | None) -> float | None:
         """Keep the rounds so far, unless fewer did better. Returns their score."""
         score = (
-            self._metric(np.asarray(self._read_raw())) if self._metric and self._read_raw else None
+            self._scoring(np.asarray(self._read_raw()))
+            if self._scoring and self._read_raw
+            else None
         )
         # A score such as accuracy stays level for many rounds, so the loss breaks its ties.
         standing = None if validation_loss is None else (-(score or 0.0), validation_loss)

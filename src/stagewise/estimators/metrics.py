@@ -13,7 +13,7 @@ from sklearn.base import is_classifier
 from stagewise.data.roles import column_groups, column_values
 from stagewise.data.tables import check_same_order, count_rows
 from stagewise.data.targets import Classes, read_numeric_target, read_weights
-from stagewise.estimators.scoring import ndcg, rows_metric
+from stagewise.estimators.scoring import ndcg, rows_scoring
 from stagewise.losses.custom import CustomLoss, UserLoss
 from stagewise.losses.lambdarank import NDCG_DEPTH
 
@@ -75,7 +75,7 @@ def objective(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> Metr
         return evaluate(estimator, X, y, sample_weight)[0]
     model, (target, weights) = estimator.model_, _read_truth(estimator, X, y, sample_weight)
     groups = column_groups(X, estimator.group_column) if task_of(estimator) == "ranking" else None
-    score = rows_metric(scoring, model.classes, model.link, target, weights, groups)
+    score = rows_scoring(scoring, model.classes, model.link, target, weights, groups)
     name = scoring if isinstance(scoring, str) else "score"
     return Metric(name, score(estimator.predict_raw(X).reshape(len(target), -1)), np.nan, True)
 

@@ -1,4 +1,4 @@
-"""The metric that `scoring` names, taken on the validation rows' raw scores."""
+"""The score that `scoring` names, taken on the validation rows' raw scores."""
 
 import inspect
 import math
@@ -13,7 +13,7 @@ import sklearn  # its submodule `metrics` is slow to load, which happens on firs
 from numpy.typing import NDArray
 
 from stagewise.boost.dataset import Dataset
-from stagewise.boost.monitor import Metric
+from stagewise.boost.monitor import Scoring
 from stagewise.data.spread import ALONE, Spread
 from stagewise.data.sums import mean
 from stagewise.data.tables import suggest
@@ -26,10 +26,10 @@ from stagewise.model.links import LINKS
 Array = NDArray[Any]
 
 
-def make_metric(scoring: Any, problem: Problem, link: str, folds: Sequence[Dataset]) -> Metric:
+def folds_scoring(scoring: Any, problem: Problem, link: str, folds: Sequence[Dataset]) -> Scoring:
     """The mean score of the folds, from their raw scores laid end to end."""
-    metrics = [
-        rows_metric(
+    scorings = [
+        rows_scoring(
             scoring, problem.classes, link, fold.target, fold.weight, fold.groups, fold.spread
         )
         for fold in folds
@@ -37,7 +37,7 @@ def make_metric(scoring: Any, problem: Problem, link: str, folds: Sequence[Datas
     ends = np.cumsum([len(fold) for fold in folds])[:-1]
 
     def mean_score(raw: Array) -> float:
-        score = fmean(own(part) for own, part in zip(metrics, np.split(raw, ends), strict=True))
+        score = fmean(own(part) for own, part in zip(scorings, np.split(raw, ends), strict=True))
         if math.isnan(score):
             raise ValueError(
                 f"scoring={scoring!r} gives NaN on the validation rows. Validate on more rows, "
@@ -48,7 +48,7 @@ def make_metric(scoring: Any, problem: Problem, link: str, folds: Sequence[Datas
     return mean_score
 
 
-def rows_metric(
+def rows_scoring(
     scoring: Any,
     classes: Classes | None,
     link: str,
@@ -56,7 +56,7 @@ def rows_metric(
     weight: Array | None,
     groups: Array | None,
     spread: Spread = ALONE,
-) -> Metric:
+) -> Scoring:
     """With classes, `y` holds their codes."""
     if groups is not None and isinstance(scoring, str):
         return ndcg(_ndcg_depth(scoring), y, weight, groups, spread)
@@ -135,7 +135,7 @@ def _ndcg_depth(scoring: str) -> int:
 
 def ndcg(
     depth: int, target: Array, weight: Array | None, groups: Array, spread: Spread = ALONE
-) -> Metric:
+) -> Scoring:
     """Groups in which no order is better than another are left out. Tied rows share their gains."""
     counted = np.flatnonzero(has_order(target, groups)[groups])
     counted = counted[np.argsort(groups[counted], kind="stable")]

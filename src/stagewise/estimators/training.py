@@ -28,8 +28,9 @@ from stagewise.estimators.crossing import choose_crosses
 from stagewise.estimators.devices import gpu_workspace
 from stagewise.estimators.encoding import encode_categories
 from stagewise.estimators.intervals import Calibration, calibrate
+from stagewise.estimators.outliers import TargetRange
 from stagewise.estimators.problem import Problem
-from stagewise.estimators.scoring import make_metric
+from stagewise.estimators.scoring import folds_scoring
 from stagewise.losses.base import Loss
 from stagewise.model.model import Model
 from stagewise.model.trees import Trees
@@ -60,6 +61,7 @@ class Trainer:
     team: Team
     first_round: int = 0  # above 0 where the datasets start from an earlier model's scores
     journal: Journal | None = None
+    target_range: TargetRange | None = None  # which runs hold the fit's own rows to
 
     def fit(self, parameters: dict[str, Any], holds_out: bool) -> Outcome:
         """One model, on all the rows or on those that an internal split leaves for training."""
@@ -95,6 +97,10 @@ class Trainer:
 
     def run(self, train: Dataset, validation: Dataset | None, parameters: dict[str, Any]) -> Run:
         """One run of the boosting loop."""
+        if self.target_range is not None:
+            train = self.target_range.levelled(train)
+            if validation is not None and self.problem.validation is None:
+                validation = self.target_range.clipped(validation)
         workspace = self._workspace(train, validation, parameters)
         trees, monitor = self._boost(
             workspace, [] if validation is None else [validation], parameters
@@ -157,11 +163,11 @@ class Trainer:
     def _boost(
         self, workspace: Any, held: Sequence[Dataset], parameters: dict[str, Any]
     ) -> tuple[Trees, Monitor]:
-        settings, metric = Settings.of(parameters), None
+        settings, scoring = Settings.of(parameters), None
         monitor = Monitor(settings, parameters["early_stopping"], self.callbacks)
         if held and "scoring" in parameters:
-            metric = make_metric(parameters["scoring"], self.problem, self.loss.link, held)
-        with monitor.watching(workspace.validation_scores, metric) if held else nullcontext():
+            scoring = folds_scoring(parameters["scoring"], self.problem, self.loss.link, held)
+        with monitor.watching(workspace.validation_scores, scoring) if held else nullcontext():
             if self.first_round:
                 monitor.take_up(self.first_round, workspace.validation_loss())
             return boost(workspace, settings, monitor, self.first_round), monitor

@@ -3,18 +3,14 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from stagewise.boost.dataset import Dataset
-from stagewise.data.sums import totals
 from stagewise.estimators.auto.folds import PLENTY_OF_ROWS
+from stagewise.estimators.outliers import is_ruled_by_outliers
 from stagewise.estimators.presets import PRESETS
 from stagewise.estimators.problem import Problem
 from stagewise.losses.base import Loss
 from stagewise.losses.logistic import Logistic
-from stagewise.losses.selection import weighted_quantile
 from stagewise.losses.softmax import Softmax
-from stagewise.losses.squared import SquaredError
 
 # With fewer rows, validation costs more than it tells.
 _LEAST_ROWS_TO_VALIDATE = 200
@@ -37,9 +33,8 @@ def auto_recipes(
     problem: Problem, loss: Loss, chosen: Parameters, can_validate: bool
 ) -> list[Parameters]:
     """The defaults of each kind of member. The first serves where there is only one run."""
-    data = problem.train
     plain = _plain_recipe(problem, loss, chosen)
-    if any(_has_outliers(part, target, data) for part, target in loss.parts_with(data.target)):
+    if is_ruled_by_outliers(problem.train, loss):
         # They would rule the validation loss and end the fit at once. In leaves of their own they
         # are fitted, and their pull on the starting value is undone.
         alone = {"min_samples_leaf": 1, "l2_regularization": 0.0, "subsample": 1.0}
@@ -161,17 +156,3 @@ def _may_share_trees(chosen: Parameters) -> bool:
     plain["shared_trees"] = True
     is_plain = all(chosen.get(name, value) == value for name, value in plain.items())
     return is_plain and "monotonic_cst" not in chosen
-
-
-def _has_outliers(loss: Loss, target: NDArray[Any], data: Dataset) -> bool:
-    """Whether a few rows, or one in a thousand, hold 99% of the squared deviation."""
-    if not isinstance(loss, SquaredError):
-        return False
-    target = target if data.offset is None else target - data.offset
-    count, spread = data.count, data.spread
-    squares = (target - weighted_quantile(target, None, 0.5, spread)) ** 2
-    squares *= 1 if data.weight is None else data.weight
-    n_others = count - min(3, 1 + count // 100) - count // 1000
-    limit = weighted_quantile(squares, None, n_others / count, spread)
-    others, every = totals([np.minimum(squares, limit), squares], spread)
-    return 0 < others - (count - n_others) * limit < 0.01 * every

@@ -17,6 +17,7 @@ from stagewise.estimators.auto.centring import quantile_shifts, total_shifts
 from stagewise.estimators.auto.folds import PLENTY_OF_ROWS
 from stagewise.estimators.auto.side_by_side import SideBySide
 from stagewise.estimators.encoding import choose_combinations, encode_categories
+from stagewise.estimators.outliers import TargetRange
 from stagewise.estimators.training import Outcome, Run, Trainer, cv_splits
 from stagewise.model.model import Model
 from stagewise.model.trees import Trees
@@ -43,6 +44,10 @@ def fit_auto(
     trainer: Trainer, recipes: list[Parameters], splits: list[Split], holds_out: bool
 ) -> Outcome:
     """Where the user gave the validation rows or their share, the best recipe is the model."""
+    target_range = TargetRange.find(
+        trainer.problem.train, trainer.loss, recipes[0]["min_samples_leaf"]
+    )
+    trainer = replace(trainer, target_range=target_range)
     if "cv" in recipes[0]:
         splits = cv_splits(trainer.problem, recipes[0]["cv"], recipes[0]["random_state"])
     if splits:
