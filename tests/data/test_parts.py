@@ -197,7 +197,7 @@ def test_edges_and_bins_of_some_rows_are_those_in_memory(layout, monkeypatch):
         found = edges.find_edges(data.features, data.rows, data.n_levels, 16, 1, spread=data.spread)
         binning, values = Binning(found, data.n_levels), np.empty((len(found), 0))
         if len(data):
-            bins = Bins(data.features, data.rows, binning, Team(1), by_row=False)
+            bins = Bins(data.features, data.rows, binning, Team(1))
             values = bins.by_column.reshape(len(found), -1)[:, : len(data)]
         return binning.tables, values, rows[data.rows]
 

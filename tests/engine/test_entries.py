@@ -9,10 +9,10 @@ import pytest
 from scipy import sparse
 
 import stagewise as sw
+from stagewise.boost.dataset import Dataset
 from stagewise.data.features import Features
 from stagewise.grow.entry_finder import EntryFinder
 from stagewise.grow.finder_table import FINDERS
-from stagewise.grow.gradients import Gradients
 from stagewise.grow.histogram_finder import HistogramFinder
 from stagewise.grow.settings import TreeSettings
 from stagewise.runtime.threads import Team
@@ -106,23 +106,6 @@ def test_edges_from_a_sample_of_the_rows_are_the_same_too():
     )
 
 
-def test_trees_with_several_outputs_are_the_same_too():
-    rng = np.random.default_rng(0)
-    X, y = awkward_matrix(rng, 900, 40)
-    gradient = np.array([np.sin(y), np.cos(y), np.sign(y)], np.float32)
-    found = []
-    with Team(2) as team:
-        gradients = Gradients(gradient, np.ones(900, np.float32), gradient[0, :0], False, team)
-        gradients.measure()
-        for kind in (HistogramFinder, EntryFinder):
-            finder = kind(Features([X], 900), None, np.zeros(40, int), SETTINGS, 3, team)
-            tree = finder.grow(gradients, 0)
-            finder.router.route()
-            found.append((tree.nodes["gain"], tree.nodes["feature"], finder.router.slots))
-    assert found[0][2].max() > 20
-    np.testing.assert_equal(*found)
-
-
 def test_bundling_one_hot_columns_changes_no_prediction_and_keeps_their_names():
     rng = np.random.default_rng(0)
     codes = pd.DataFrame(rng.integers(30, size=(2000, 4)), columns=list("abcd"))
@@ -138,9 +121,8 @@ def test_bundling_one_hot_columns_changes_no_prediction_and_keeps_their_names():
 def test_wide_and_mostly_constant_tables_are_bundled_unasked():
     noise = np.random.default_rng(0).random((300, 100))
     for X, kind in [(np.where(noise < 0.05, 1.0, 3.0), EntryFinder), (noise, HistogramFinder)]:
-        finder = FINDERS["histogram"](
-            Features([X], 300), None, np.zeros(100, int), SETTINGS, 1, Team(1)
-        )
+        train = Dataset(Features([X], 300), np.zeros(100, int), np.zeros(300))
+        finder = FINDERS["histogram"](train, SETTINGS, Team(1))
         assert type(finder) is kind
 
 

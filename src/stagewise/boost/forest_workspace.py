@@ -10,7 +10,7 @@ from stagewise.boost.settings import Settings
 from stagewise.grow.deep_bins import DeepBins
 from stagewise.grow.deep_finder import DeepFinder, hand_down, node_rows
 from stagewise.grow.gradients import Gradients
-from stagewise.grow.partition import Partition, rows_of
+from stagewise.grow.row_lists import RowLists, rows_of
 from stagewise.grow.tree import GrowingTree, count_leaves
 from stagewise.runtime.kernels import inline, kernel, perform
 from stagewise.runtime.maths import nearest_integer
@@ -46,7 +46,7 @@ class ForestWorkspace(Struct):
     leaves: I32  # by slot: its node
     slots: I32  # by row
     leaf_sums: F64
-    unseen: Partition  # of the rows that it did not draw
+    unseen: RowLists  # of the rows that it did not draw
     unseen_sums: I64  # by row, then by output: the values of the trees that did not draw it
     unseen_counts: I32
     scale: float  # of those sums
@@ -65,7 +65,7 @@ class ForestWorkspace(Struct):
         self.finder = DeepFinder(table, self.gradients, residuals.labels, width, settings)
         self.rule = LeafRule(settings, np.inf, table.has_missing)
         self.leaf_sums = np.empty(self.finder.tree.max_leaves * (width + 2))
-        self.unseen = Partition(self.finder.tree, n_rows, team)
+        self.unseen = RowLists(self.finder.tree, n_rows, team)
         self.unseen.weight = np.empty(n_rows, np.float32)
         self.unseen_sums = np.zeros((n_rows, width), np.int64)
         self.scale = _RANGE / (np.abs(self.residuals).max() or 1.0)
@@ -120,7 +120,7 @@ def _draw_bootstrap(space: ForestWorkspace, key: int) -> None:
 
 
 @kernel
-def _find_leaves(space: ForestWorkspace, partition: Partition) -> None:
+def _find_leaves(space: ForestWorkspace, partition: RowLists) -> None:
     """Note each row's slot, and put the rows back in order. No branch depends on a small leaf."""
     tree, by_position = partition.tree, partition.spare
     for index in range(tree.n_nodes):

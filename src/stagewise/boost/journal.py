@@ -20,8 +20,7 @@ from stagewise.data.spread import Spread
 from stagewise.grow.finder import Router, SplitFinder
 from stagewise.grow.gradients import Gradients
 from stagewise.grow.sketch_finder import SketchFinder
-from stagewise.grow.sweep import BIN_SET_BYTES
-from stagewise.grow.tree import NODE, GrowingTree
+from stagewise.grow.tree import BIN_SET_BYTES, NODE, GrowingTree
 from stagewise.model.trees import LEAF
 from stagewise.runtime.kernels import kernel
 from stagewise.runtime.spans import I32

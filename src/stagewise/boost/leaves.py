@@ -5,19 +5,19 @@ import numpy as np
 from stagewise.boost.settings import Settings
 from stagewise.grow.gain import leaf_value, shrink
 from stagewise.grow.gradients import Gradients
-from stagewise.grow.sweep import BIN_SET_BYTES
-from stagewise.grow.tree import GrowingTree, count_leaves
+from stagewise.grow.tree import BIN_SET_BYTES, GrowingTree, count_leaves
 from stagewise.runtime.kernels import inline, kernel
 from stagewise.runtime.maths import nearest_integer
-from stagewise.runtime.spans import F64, I32, I64, Bools, aligned_zeros
+from stagewise.runtime.spans import F32, F64, I32, I64, Bools, aligned_zeros
 from stagewise.runtime.structs import Struct
 from stagewise.runtime.threads import SUM_BLOCK, Team, run_lanes, share
-from stagewise.runtime.vector_memory import load_within, store
-from stagewise.runtime.vectors import convert, maximum, minimum, splat
+from stagewise.runtime.vector_memory import load, load_within, store
+from stagewise.runtime.vectors import Lanes, convert, interleave, maximum, minimum, splat
 
 # Sums are taken as integers of this range, so that they do not depend on the order of the rows.
 _RANGE = 2.0**50
 _BLOCK = 256
+COLUMNS, _PADDED = 3, 4
 # Neighbouring rows add to different copies of a leaf's sums, so that neither waits for the other.
 _COPIES, _FEW_LEAVES = 4, 128
 
@@ -63,37 +63,41 @@ def set_leaves(rule: LeafRule, tree: GrowingTree, sums: F64) -> None:
 
 
 class LeafSums(Struct):
+    """The gradient, the hessian and the weight of each leaf of a tree with one output."""
+
     tree: GrowingTree
     slots: I32
     gradients: Gradients
-    tallies: I64  # by lane, then by slot, then by copy, then by column of the sums
+    tallies: I64  # by lane, then by slot, then by copy, then by column
     lane_stride: int
-    block: I64  # by lane, then by column, then by row
+    block: I64  # by lane, then by row, then by column
+    totals: I64  # by slot, then by column
     sums: F64
 
     def __init__(self, tree: GrowingTree, slots: I32, team: Team) -> None:
-        n_columns = tree.width + 2
-        super().__init__(tree=tree, slots=slots, sums=np.zeros(tree.max_leaves * n_columns))
-        self.lane_stride = (max(tree.max_leaves, _COPIES * _FEW_LEAVES) * n_columns + 31) // 16 * 16
+        super().__init__(tree=tree, slots=slots, sums=np.zeros(tree.max_leaves * COLUMNS))
+        self.totals = np.zeros(len(self.sums), np.int64)
+        self.lane_stride = (max(tree.max_leaves, _COPIES * _FEW_LEAVES) * _PADDED + 31) // 16 * 16
         self.tallies = aligned_zeros(team.size * self.lane_stride, np.int64)
-        self.block = aligned_zeros(team.size * n_columns * _BLOCK, np.int64)
+        self.block = aligned_zeros(team.size * _PADDED * _BLOCK, np.int64)
         self._team = team
 
     def add_up(self, gradients: Gradients) -> F64:
-        """The sums that `set_leaves` takes, over the rows' current slots."""
+        """The sums that `set_leaves` takes, over the rows' current slots in all processes."""
         self.gradients = gradients
         run_lanes(self._team, _add_rows.bind(self), gradients.n_lanes)
         _merge_lanes(self)
+        if not gradients.spread.is_alone:
+            gradients.spread.collective.add(self.totals[: count_leaves(self.tree) * COLUMNS])
+            _scale_totals(self)
         return self.sums
 
 
 @kernel
 def sum_scale(gradients: Gradients, column: int) -> float:
-    if column < gradients.width:
+    if column == 0:
         return _RANGE / gradients.gradient_bound
-    if column == gradients.width:
-        return _RANGE / gradients.hessian_sum
-    return _RANGE / gradients.weight_sum if len(gradients.weight) else 1.0
+    return _RANGE / (gradients.hessian_bound if column == 1 else gradients.weight_bound)
 
 
 @inline
@@ -101,52 +105,55 @@ def _count_copies(tree: GrowingTree) -> int:
     return _COPIES if count_leaves(tree) <= _FEW_LEAVES else 1
 
 
-@kernel
-def _round_block(gradients: Gradients, column: int, start: int, block: I64) -> None:
-    if column < gradients.width:
-        values = gradients.gradient[column * gradients.n_rows :]
-    else:
-        values = gradients.hessian if column == gradients.width else gradients.weight
-    scale = sum_scale(gradients, column)
-    for row in range(0, _BLOCK, 16):
-        if len(values):
-            own = convert(load_within(values, start + row, 16), np.float64)
-            store(block, row, nearest_integer(own * scale))
-        else:
-            store(block, row, splat(1, np.int64, 16))
+@inline
+def _in_units(values: F32, row: int, scale: float) -> Lanes:
+    return nearest_integer(convert(load_within(values, row, 8), np.float64) * scale)
 
 
 @kernel
 def _add_rows(leaves: LeafSums, lane: int) -> None:
+    """A row's three integers lie side by side, so that one addition takes them to its leaf."""
     gradients, n_copies = leaves.gradients, _count_copies(leaves.tree)
-    n_columns = gradients.width + 2
-    tallies = leaves.tallies[lane * leaves.lane_stride :]
-    block = leaves.block[lane * n_columns * _BLOCK :]
+    tallies, block = (
+        leaves.tallies[lane * leaves.lane_stride :],
+        leaves.block[lane * _PADDED * _BLOCK :],
+    )
+    gradient_scale, hessian_scale = sum_scale(gradients, 0), sum_scale(gradients, 1)
+    weight_scale = sum_scale(gradients, 2)
+    weight = splat(weight_scale, np.int64, 8)
     first, stop = share(gradients.n_rows, lane, gradients.n_lanes, SUM_BLOCK)
     for start in range(first, stop, _BLOCK):
-        for column in range(n_columns):
-            _round_block(gradients, column, start, block[column * _BLOCK :])
         slots = leaves.slots[start : start + _BLOCK]
+        for row in range(0, len(slots), 8):
+            gradient = _in_units(gradients.gradient, start + row, gradient_scale)
+            hessian = _in_units(gradients.hessian, start + row, hessian_scale)
+            if len(gradients.weight):
+                weight = _in_units(gradients.weight, start + row, weight_scale)
+            both = interleave(interleave(gradient, weight), interleave(hessian, weight))
+            store(block, row * _PADDED, both)
         for row in range(len(slots)):
-            own = tallies[(slots[row] * n_copies + (row & n_copies - 1)) * n_columns :]
-            own[0] += block[row]
-            own[1] += block[_BLOCK + row]
-            own[2] += block[2 * _BLOCK + row]
-        for column in range(3, n_columns):
-            for row in range(len(slots)):
-                own = tallies[(slots[row] * n_copies + (row & n_copies - 1)) * n_columns :]
-                own[column] += block[column * _BLOCK + row]
+            at = (slots[row] * n_copies + (row & n_copies - 1)) * _PADDED
+            store(tallies, at, load(tallies, at, _PADDED) + load(block, row * _PADDED, _PADDED))
 
 
 @kernel
 def _merge_lanes(leaves: LeafSums) -> None:
-    n_copies, n_columns = _count_copies(leaves.tree), leaves.gradients.width + 2
-    for column in range(n_columns):
+    n_copies = _count_copies(leaves.tree)
+    for slot in range(count_leaves(leaves.tree)):
+        total = splat(0, np.int64, _PADDED)
+        for lane in range(leaves.gradients.n_lanes):
+            for copy in range(slot * n_copies, (slot + 1) * n_copies):
+                at = lane * leaves.lane_stride + copy * _PADDED
+                total += load(leaves.tallies, at, _PADDED)
+                store(leaves.tallies, at, splat(0, np.int64, _PADDED))
+        for column in range(COLUMNS):
+            leaves.totals[slot * COLUMNS + column] = total[column]
+    _scale_totals(leaves)
+
+
+@kernel
+def _scale_totals(leaves: LeafSums) -> None:
+    for column in range(COLUMNS):
         scale = sum_scale(leaves.gradients, column)
-        for slot in range(count_leaves(leaves.tree)):
-            total = 0
-            for lane in range(leaves.gradients.n_lanes):
-                for copy in range(slot * n_copies, (slot + 1) * n_copies):
-                    index = lane * leaves.lane_stride + copy * n_columns + column
-                    total, leaves.tallies[index] = total + leaves.tallies[index], 0
-            leaves.sums[slot * n_columns + column] = total / scale
+        for at in range(column, count_leaves(leaves.tree) * COLUMNS, COLUMNS):
+            leaves.sums[at] = leaves.totals[at] / scale

@@ -1,5 +1,7 @@
 """The workspace whose rows lie in this process's memory."""
 
+from functools import partial
+
 import numpy as np
 
 from stagewise.boost.dataset import Dataset
@@ -27,8 +29,7 @@ def starting_scores(train: Dataset, loss: Loss) -> Array:
 
 
 def make_finder(train: Dataset, settings: Settings, team: Team) -> SplitFinder:
-    kind = FINDERS[settings.split_finder]
-    finder = kind(train.features, train.rows, train.n_levels, settings, 1, team)
+    finder = FINDERS[settings.split_finder](train, settings, team)
     return recorded(finder, train.n_levels, settings.record)
 
 
@@ -57,17 +58,22 @@ class MemoryWorkspace:
 
         rows = self._train.rows
         self._sampler = RowSampler(rows, settings)
-        weight, is_bounded = self._sampler.weight, loss.has_bounded_gradient
+        weight = self._sampler.weight
+        self._as_gradients = partial(
+            Gradients,
+            weight=weight,
+            is_bounded=loss.has_bounded_gradient,
+            team=team,
+            is_sampled=settings.subsample < 1,
+            spread=train.spread,
+        )
         self._gradients = self._split_gradients = [
-            Gradients(gradient, hessian, weight, is_bounded, team)
-            for gradient, hessian in zip(rows.gradient, rows.hessian, strict=True)
+            *map(self._as_gradients, rows.gradient, rows.hessian)
         ]
         if settings.method == "gradient" and loss.has_curvature:
             # Least squares on the gradients is the second-order gain with hessians of 1.
             unit = weight if len(weight) else np.ones(rows.n_rows, np.float32)
-            self._split_gradients = [
-                Gradients(gradient, unit, weight, is_bounded, team) for gradient in rows.gradient
-            ]
+            self._split_gradients = [self._as_gradients(own, unit) for own in rows.gradient]
         slots, max_leaves = finder.router.slots, finder.tree.max_leaves
         self._line_searches = [
             loss.line_search(LeafRows(rows, output, weight, slots, max_leaves), settings.method)

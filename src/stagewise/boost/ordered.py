@@ -18,10 +18,12 @@ from stagewise.boost.settings import Settings
 from stagewise.data.bins import Binning, Bins
 from stagewise.data.edges import find_edges
 from stagewise.data.features import Features
+from stagewise.data.packs import Packs
 from stagewise.grow.finder import Router
 from stagewise.grow.gradients import Gradients
+from stagewise.grow.order import grow_tree
 from stagewise.grow.ordered_search import OrderedSearch
-from stagewise.grow.routing import BinRouter
+from stagewise.grow.routing import partition_of
 from stagewise.grow.tree import GrowingTree
 from stagewise.losses.base import Loss
 from stagewise.runtime.random import random_key
@@ -116,10 +118,11 @@ class _OrderedFinder:
         edges = find_edges(features, train.rows, n_levels, settings.max_bins, team.size)
         self._binning = Binning(edges, n_levels)
         rows = np.concatenate([train.rows[start:stop] for start, stop in bounds])
-        bins = Bins(features, rows, self._binning, team, by_row=True)
+        bins = Bins(features, rows, self._binning, team)
+        packs = Packs(bins, self._binning, 0, features, team)
         self.tree, self.has_missing = GrowingTree(settings, len(train), 1, False), bins.has_missing
         self.starts = np.cumsum([0, *(stop - start for start, stop in bounds)])
-        self._search = OrderedSearch(self.tree, bins, self._binning, self.starts, settings, team)
+        self._search = OrderedSearch(self.tree, packs, self._binning, self.starts, settings, team)
         self.router = self.router_for(features, train.rows)
         is_weighted = train.weight is not None or settings.subsample < 1
         gradient, hessian, weight = np.zeros((3, len(rows)), np.float32)
@@ -130,12 +133,12 @@ class _OrderedFinder:
     def grow(self, gradients: Gradients, key: int) -> GrowingTree:
         """The parts have left their gradients here. The fitted model's own play no role."""
         self.gradients.measure()
-        self._search.plain.nodes.grow(self.gradients, key)
+        self._search.plain.nodes.start_tree(self.gradients, key)
+        grow_tree(self.tree, self._search.plain.nodes.search)
         return self.tree
 
     def router_for(self, features: Features, rows: NDArray[np.int32] | None) -> Router:
-        bins = Bins(features, rows, self._binning, self._team, by_row=False)
-        return BinRouter(self.tree, bins, np.zeros(bins.n_rows, np.int32), self._team)
+        return partition_of(self.tree, Bins(features, rows, self._binning, self._team), self._team)
 
 
 class _Follower:

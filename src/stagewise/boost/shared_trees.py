@@ -48,7 +48,7 @@ class SharedTreeWorkspace(MemoryWorkspace):
         n_lanes = min(rows.n_lanes, rows.n_outputs)
         self._shared = _Shared(
             rows=rows,
-            mixed=Gradients(gradient, hessian, self._sampler.weight, True, team),
+            mixed=self._as_gradients(gradient, hessian),
             tree=tree,
             slots=self._finder.router.slots,
             rule=self._leaf_rule,

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stagewise.grow.sweep import BIN_SET_BYTES
-from stagewise.grow.tree import NODE, GrowingTree, Nodes, count_leaves
+from stagewise.grow.tree import BIN_SET_BYTES, NODE, GrowingTree, Nodes, count_leaves
 from stagewise.model.trees import LEAF, Trees
 from stagewise.runtime.kernels import kernel
 from stagewise.runtime.spans import F64, I32, I64, U32, Bools

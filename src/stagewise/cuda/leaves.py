@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stagewise.boost.leaves import sum_scale
+from stagewise.boost.leaves import COLUMNS, sum_scale
 from stagewise.cuda.bins import GpuBins
 from stagewise.cuda.compiler import gpu_inline, gpu_kernel
 from stagewise.cuda.driver import Device
@@ -24,9 +24,8 @@ from stagewise.runtime.spans import F64, I64, U16, U32
 from stagewise.runtime.structs import Struct
 
 _THREADS = 512
-_COLUMNS = 3  # gradient, hessian and weight
 # The tallies of a larger tree go straight to device memory, where its rows seldom collide.
-_SHARED_TALLIES = 1024 * _COLUMNS
+_SHARED_TALLIES = 1024 * COLUMNS
 
 
 class GpuLeaves(Struct):
@@ -41,7 +40,7 @@ class GpuLeaves(Struct):
 
     def __init__(self, device: Device, tree: GrowingTree, routes: Routes, row_nodes: U16) -> None:
         super().__init__(row_nodes=row_nodes)
-        self.tallies = self._tallies = device.zeros(tree.max_leaves * _COLUMNS, np.int64)
+        self.tallies = self._tallies = device.zeros(tree.max_leaves * COLUMNS, np.int64)
         self.values = self._values = device.zeros(tree.max_leaves, np.float64)
         self._device, self._tree, self._routes = device, tree, routes
         self._read_tallies = device.pinned(len(self.tallies), np.int64)
@@ -50,12 +49,12 @@ class GpuLeaves(Struct):
         """The sums that `set_leaves` takes."""
         self._routes.update()
         self.n_leaves = count_leaves(self._tree)
-        scales = [sum_scale(gradients, column) for column in range(_COLUMNS)]
+        scales = [sum_scale(gradients, column) for column in range(COLUMNS)]
         self.gradient_scale, self.hessian_scale, self.weight_scale = scales
         self._device.sweep(_add_up, bins.n_rows, self, self._routes, bins, gradients)
-        self._tallies.read_into(tallies := self._read_tallies[: self.n_leaves * _COLUMNS])
+        self._tallies.read_into(tallies := self._read_tallies[: self.n_leaves * COLUMNS])
         self._tallies.clear()
-        return tallies.reshape(-1, _COLUMNS) / scales
+        return tallies.reshape(-1, COLUMNS) / scales
 
     def add_to_training(self, rows: GpuRows, output: int) -> None:
         self.output = output
@@ -70,7 +69,7 @@ class GpuLeaves(Struct):
 
 @gpu_inline
 def _tally(leaves: GpuLeaves, halves: U32, index: int, word: int) -> None:
-    if leaves.n_leaves * _COLUMNS <= _SHARED_TALLIES:
+    if leaves.n_leaves * COLUMNS <= _SHARED_TALLIES:
         add_in_halves(halves, index, index + _SHARED_TALLIES, word)
     else:
         fetch_add(leaves.tallies, index, word)
@@ -92,7 +91,7 @@ def _add_up(leaves: GpuLeaves, routes: Routes, bins: GpuBins, gradients: GpuGrad
         leaves.row_nodes[row] = slot
         if node != LEFT_OUT:
             weight = gradients.weight[row] if len(gradients.weight) else 1.0
-            first = slot * _COLUMNS
+            first = slot * COLUMNS
             _tally(leaves, halves, first, nearest_integer(gradient * leaves.gradient_scale))
             _tally(leaves, halves, first + 1, nearest_integer(hessian * leaves.hessian_scale))
             _tally(leaves, halves, first + 2, nearest_integer(weight * leaves.weight_scale))

@@ -5,8 +5,7 @@ import numpy as np
 from stagewise.cuda.bins import GpuBins
 from stagewise.cuda.compiler import gpu_inline
 from stagewise.cuda.driver import Device
-from stagewise.grow.sweep import BIN_SET_BYTES
-from stagewise.grow.tree import GrowingTree, in_bin_set, right_bins
+from stagewise.grow.tree import BIN_SET_BYTES, GrowingTree, in_bin_set, right_bins
 from stagewise.runtime.kernels import kernel
 from stagewise.runtime.spans import I64, U8
 from stagewise.runtime.structs import Struct

@@ -19,8 +19,7 @@ from stagewise.grow.cells import CellFormat
 from stagewise.grow.columns import ColumnSampler, allow_features, sample_tree_features
 from stagewise.grow.order import grow_tree
 from stagewise.grow.pool import NOT_KEPT, HistogramPool, clear_pool, give_up_place, take_place
-from stagewise.grow.sweep import BIN_SET_BYTES
-from stagewise.grow.tree import OBLIVIOUS, GrowingTree, count_leaves
+from stagewise.grow.tree import BIN_SET_BYTES, OBLIVIOUS, GrowingTree, count_leaves
 from stagewise.model.trees import LEAF
 from stagewise.runtime.kernels import kernel
 from stagewise.runtime.spans import Bools
@@ -137,7 +136,7 @@ def _plan_batch(planner: _Planner, first: int) -> int:
     for node in range(first, stop if len(planner.allowed) else first):
         allowed = planner.allowed[(node - first) * planner.columns.n_features :]
         allow_features(
-            planner.columns, tree.first_new if tree.growth == OBLIVIOUS else node, allowed
+            planner.columns, tree, tree.first_new if tree.growth == OBLIVIOUS else node, allowed
         )
     return stop
 

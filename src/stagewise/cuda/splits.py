@@ -11,8 +11,7 @@ from stagewise.cuda.intrinsics import WARP, block_x, block_y, thread_number, vie
 from stagewise.cuda.scan import best_cut, warp_best
 from stagewise.data.bins import Binning
 from stagewise.grow.cells import CellFormat
-from stagewise.grow.sweep import BIN_SET_BYTES
-from stagewise.grow.tree import GrowingTree, least_rows_to_split
+from stagewise.grow.tree import BIN_SET_BYTES, GrowingTree, least_rows_to_split
 from stagewise.runtime.spans import F64, I32, I64, U8, Bools
 from stagewise.runtime.structs import Struct
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stagewise.cuda.compiler import gpu_inline, gpu_kernel
 from stagewise.cuda.driver import Device
@@ -19,13 +20,13 @@ from stagewise.cuda.rows import GpuRows
 from stagewise.grow.cells import CellFormat, is_faint, mass_word, narrow_word, needs_wide_cells
 from stagewise.grow.gradients import (
     ABSOLUTE,
+    GRADIENT_PEAK,
     HESSIAN,
-    PEAK,
+    HESSIAN_PEAK,
     SIGNED,
     STATISTICS,
     WEIGHT,
     Gradients,
-    add_blocks,
 )
 from stagewise.losses.rows import LANES
 from stagewise.runtime.maths import nearest_integer
@@ -58,11 +59,16 @@ class GpuGradients(Gradients):
         own = slice(output * self.n_rows, (output + 1) * self.n_rows)
         self.gradient, self.hessian = self._rows.gradient[own], self._rows.hessian[own]
 
-    def measure(self) -> None:
+    def _measure_blocks(self) -> None:
         n_threads = -(-self.n_rows // SUM_BLOCK) * LANES
         self._device.launch(_measure_blocks, (-(-n_threads // _THREADS),), self)
         self._statistics.read_into(self.block_statistics)
-        add_blocks(self)
+
+    def _on_host(self, values: Any) -> NDArray[Any]:
+        copy = np.empty(len(values), np.float32)
+        if len(values):
+            values.read_into(copy)
+        return copy
 
 
 @gpu_inline
@@ -78,10 +84,11 @@ def _measure_blocks(gradients: GpuGradients) -> None:
     block, lane = grid_thread() // LANES, grid_thread() % LANES
     start = block * SUM_BLOCK
     absolute = signed = hessian = weight = np.float32(0)
-    peak = 0.0
+    steepest = peak = 0.0
     for row in range(start + lane, minimum(start + SUM_BLOCK, gradients.n_rows), LANES):
         gradient, curvature = gradients.gradient[row], gradients.hessian[row]
         absolute, signed = absolute + abs(gradient), signed + gradient
+        steepest = maximum(steepest, abs(gradient))
         hessian, peak = hessian + curvature, maximum(peak, curvature)
         weight += gradients.weight[row] if len(gradients.weight) else np.float32(1)
     absolute, signed, hessian, weight = (
@@ -92,10 +99,11 @@ def _measure_blocks(gradients: GpuGradients) -> None:
     )
     for step in range(4):
         peak = maximum(peak, from_lane(peak, thread_number() ^ (8 >> step)))
+        steepest = maximum(steepest, from_lane(steepest, thread_number() ^ (8 >> step)))
     if lane == 0 and start < gradients.n_rows:
         own = gradients.statistics_on_device[block * STATISTICS :]
         own[ABSOLUTE], own[SIGNED], own[HESSIAN] = absolute, signed, hessian
-        own[PEAK], own[WEIGHT] = peak, weight
+        own[WEIGHT], own[GRADIENT_PEAK], own[HESSIAN_PEAK] = weight, steepest, peak
 
 
 class GpuWords(Struct):
@@ -121,7 +129,7 @@ class GpuWords(Struct):
     def _round(self, gradients: GpuGradients, narrow: bool) -> None:
         cell_format = self._cell_format
         cell_format.fit_to(
-            gradients.gradient_bound, gradients.hessian_sum, gradients.hessian_peak, narrow
+            gradients.gradient_bound, gradients.hessian_bound, gradients.hessian_peak, narrow
         )
         if len(self.planes) < cell_format.n_planes * self.n_rows:
             self.planes = self._device.zeros(cell_format.n_planes * self.n_rows, np.int64)

@@ -20,7 +20,8 @@ from stagewise.runtime.kernels import kernel
 from stagewise.runtime.spans import F64, I32, I64, U8, Bools
 from stagewise.runtime.structs import Struct
 from stagewise.runtime.threads import Team, run_lanes, share
-from stagewise.runtime.vectors import minimum
+from stagewise.runtime.vector_memory import load_within
+from stagewise.runtime.vectors import lane_numbers, mask_bits, minimum, splat, where
 
 _BLOCK = 512
 
@@ -41,32 +42,22 @@ class Binning(Struct):
 
 
 class Bins(Struct):
-    """The bins of `rows` (None for all) by column and, where histograms are wanted, by row too."""
+    """The bins of `rows` (None for all), column by column."""
 
     n_rows: int
     n_features: int
     by_column: U8
     column_stride: int
-    by_row: U8
-    row_stride: int
     has_missing: Bools
 
     def __init__(
-        self,
-        features: Features,
-        rows: NDArray[np.int32] | None,
-        binning: Binning,
-        team: Team,
-        *,
-        by_row: bool,
+        self, features: Features, rows: NDArray[np.int32] | None, binning: Binning, team: Team
     ) -> None:
         self.n_rows = features.n_rows if rows is None else len(rows)
         self.n_features = features.n_features
         # Whole blocks can be read, and no stride is a power of two, whose rows share cache sets.
         self.column_stride = -(-self.n_rows // _BLOCK) * _BLOCK + 64
-        self.row_stride = self.n_features + (64 if self.n_features % 256 == 0 else 0)
         self.by_column = features.allocate(self.column_stride * self.n_features)
-        self.by_row = features.allocate(self.row_stride * self.n_rows if by_row else 0)
         self.has_missing = np.zeros(self.n_features, np.bool_)
         self.fill(features, rows, binning, team)
 
@@ -106,7 +97,7 @@ class _BinJob(Struct):
 
 @kernel
 def _bin_rows(job: _BinJob, lane: int) -> None:
-    bins, row_stride = job.bins, job.bins.row_stride
+    bins = job.bins
     first, stop = share(job.n_rows, lane, job.n_lanes, 64)
     for start in range(first, stop, _BLOCK):
         count = minimum(_BLOCK, stop - start)
@@ -118,11 +109,9 @@ def _bin_rows(job: _BinJob, lane: int) -> None:
             column = bins.by_column[feature * bins.column_stride + job.first_row + start :]
             read_values(job.reader, feature, rows, values)
             bin_values(job.binning.tables[feature * TABLE_SIZE :], values, column)
-            if len(bins.by_row):
-                across = bins.by_row[(job.first_row + start) * row_stride + feature :]
-                lowest = MAX_BINS
-                for index in range(count):
-                    lowest = minimum(lowest, column[index])
-                    across[index * row_stride] = column[index]
-                if lowest == MISSING_BIN:
-                    bins.has_missing[feature] = True
+            lowest = splat(MAX_BINS, np.uint8, 64)
+            for index in range(0, count, 64):
+                is_own = lane_numbers(np.uint8, 64) < minimum(count - index, 64)
+                lowest = minimum(lowest, where(is_own, load_within(column, index, 64), MAX_BINS))
+            if not bins.has_missing[feature] and mask_bits(lowest == MISSING_BIN):
+                bins.has_missing[feature] = True

@@ -5,8 +5,7 @@ import numpy as np
 from stagewise.data.binning import MAX_BINS
 from stagewise.grow.cells import CellFormat, gradient_of, mass_of
 from stagewise.grow.scan import Scanner, padded, scan_feature
-from stagewise.grow.sweep import BIN_SET_BYTES
-from stagewise.grow.tree import in_bin_set
+from stagewise.grow.tree import BIN_SET_BYTES, in_bin_set
 from stagewise.runtime.kernels import inline, kernel
 from stagewise.runtime.spans import I32, I64, U8, aligned_zeros
 from stagewise.runtime.structs import Struct

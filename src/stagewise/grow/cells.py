@@ -61,7 +61,7 @@ class CellFormat(Struct):
         self._wide_count_bits = max(min(n_rows.bit_length(), 16), self._least_count_bits)
         self.may_be_narrow = width == 1 and n_rows in NARROW_ROWS and self._least_count_bits <= 14
 
-    def fit_to(self, bound: float, hessian_sum: float, hessian_peak: float, narrow: bool) -> None:
+    def fit_to(self, bound: float, hessian_bound: float, hessian_peak: float, narrow: bool) -> None:
         """Choose scales at which the sum over any rows fits its field."""
         if narrow:
             gradient_bits, mass_bits = _NARROW_GRADIENT_BITS - 1, 64 - _NARROW_GRADIENT_BITS
@@ -73,7 +73,7 @@ class CellFormat(Struct):
             count_bits = self._wide_count_bits
         self.count_bits, self.mass_mask = count_bits, 2**mass_bits - 1
         self.gradient_scale = gradient_scale = _HEADROOM * 2**gradient_bits / bound
-        peak_units = _HEADROOM * 2 ** (mass_bits - count_bits) * hessian_peak / hessian_sum
+        peak_units = _HEADROOM * 2 ** (mass_bits - count_bits) * hessian_peak / hessian_bound
         if peak_units >= 1:  # then a constant hessian is not rounded at all
             peak_units = math.floor(peak_units)
         self.hessian_scale = peak_units / hessian_peak
@@ -144,18 +144,16 @@ class Words(Struct):
     def fill(self, gradients: Gradients, key: int) -> None:
         self.gradients, self.key, self.cell_format.key = gradients, key, key
         self._round(self.cell_format.may_be_narrow)
-        is_narrow = self.cell_format.n_planes == 1
-        if (
-            is_narrow
-            and not gradients.is_bounded
-            and needs_wide_cells(self.n_faint[0], self.n_rows)
-        ):
-            self._round(narrow=False)
+        if self.cell_format.n_planes == 1 and not gradients.is_bounded:
+            spread = gradients.spread
+            spread.collective.add(self.n_faint)
+            if needs_wide_cells(self.n_faint[0], spread.count(self.n_rows)):
+                self._round(narrow=False)
 
     def _round(self, narrow: bool) -> None:
         gradients, cell_format = self.gradients, self.cell_format
         cell_format.fit_to(
-            gradients.gradient_bound, gradients.hessian_sum, gradients.hessian_peak, narrow
+            gradients.gradient_bound, gradients.hessian_bound, gradients.hessian_peak, narrow
         )
         if len(self.planes) < cell_format.n_planes * self.n_rows:
             self.planes = np.empty(cell_format.n_planes * self.n_rows, np.int64)
@@ -205,7 +203,10 @@ def _round_rows(words: Words, lane: int) -> None:
         return
     n_faint, target = 0, words.planes[:stop]
     for row in range(first, stop, 16):
-        bits = random_bits(key, lane_numbers(np.uint32, 16) + row)
+        numbers = lane_numbers(np.uint32, 16) + row
+        if len(gradients.numbers):
+            numbers = load_within(gradients.numbers, row, 16)
+        bits = random_bits(key, numbers)
         gradient = convert(load_within(gradients.gradient, row, 16), np.float64) * gradient_scale
         hessian = convert(load_within(gradients.hessian, row, 16), np.float64) * hessian_scale
         n_faint += count_ones(mask_bits(is_faint(gradient)))

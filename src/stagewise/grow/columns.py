@@ -3,6 +3,7 @@
 import numpy as np
 
 from stagewise.grow.settings import TreeSettings
+from stagewise.grow.tree import GrowingTree
 from stagewise.runtime.kernels import inline, kernel, perform
 from stagewise.runtime.random import random_bits
 from stagewise.runtime.spans import I32, Bools
@@ -52,7 +53,7 @@ def sample_tree_features(sampler: ColumnSampler, key: int) -> None:
 
 
 @kernel
-def allow_features(sampler: ColumnSampler, node: int, allowed: Bools) -> None:
+def allow_features(sampler: ColumnSampler, tree: GrowingTree, node: int, allowed: Bools) -> None:
     """Fill the node's mask, which must start all true."""
     if sampler.is_restricted:
         perform(sampler.list_candidates, node)
@@ -62,7 +63,7 @@ def allow_features(sampler: ColumnSampler, node: int, allowed: Bools) -> None:
         for index in range(sampler.per_tree):
             sampler.shuffled[index] = sampler.tree_features[index]
     shuffled = sampler.shuffled[: sampler.n_candidates]
-    _shuffle_front(shuffled, sampler.per_node, random_bits(sampler.key, sampler.n_features + node))
+    _shuffle_front(shuffled, sampler.per_node, random_bits(~sampler.key, tree.nodes[node].path))
     for feature in range(sampler.n_features):
         allowed[feature] = False
     for index in range(sampler.per_node):

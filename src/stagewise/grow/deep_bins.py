@@ -11,6 +11,7 @@ from stagewise.data.edges import find_edges
 from stagewise.data.entries import Entries
 from stagewise.data.entry_bins import EntryBinning, EntryBins
 from stagewise.data.features import Features
+from stagewise.data.packs import Packs
 from stagewise.grow.finder_table import suits_entries
 from stagewise.grow.settings import TreeSettings
 from stagewise.runtime.kernels import inline, kernel
@@ -52,10 +53,11 @@ class DeepBins(Struct):
         else:
             edges = find_edges(features, None, n_levels, settings.max_bins, team.size)
             binning = Binning(edges, n_levels)
-            bins, numbers = Bins(features, None, binning, team, by_row=True), np.arange(len(edges))
+            bins, numbers = Bins(features, None, binning, team), np.arange(len(edges))
+            packs = Packs(bins, binning, 0, features, team)
             self.edges, self.edge_starts = binning.tables, numbers * TABLE_SIZE
             self.columns, self.column_starts = bins.by_column, numbers * bins.column_stride
-            self.by_row, self.row_stride = bins.by_row, bins.row_stride
+            self.by_row, self.row_stride = packs.codes, packs.stride
             self.has_missing = bins.has_missing
         self.n_bins, self.is_categorical = binning.n_bins, binning.is_categorical
 

@@ -26,10 +26,11 @@ from stagewise.grow.node_cells import (
     tally_group,
 )
 from stagewise.grow.order import grow_depth_first, grow_tree
-from stagewise.grow.partition import Partition, rows_of, split_short_stretch
+from stagewise.grow.partition import rows_of
+from stagewise.grow.row_lists import RowLists, split_short_stretch
 from stagewise.grow.scan import Scanner, reset, scan_feature
 from stagewise.grow.settings import TreeSettings
-from stagewise.grow.tree import GrowingTree, copy_split
+from stagewise.grow.tree import GrowingTree, take_split
 from stagewise.model.trees import LEAF
 from stagewise.runtime.kernels import inline, kernel, perform
 from stagewise.runtime.random import random_bits
@@ -44,7 +45,7 @@ _FEWEST_SCREENED_FEATURES = 5  # with three, the screen slowed a fit by a tenth
 class DeepFinder(Struct):
     tree: GrowingTree
     table: DeepBins
-    partition: Partition  # of the rows that the tree learns from
+    partition: RowLists  # of the rows that the tree learns from
     columns: ColumnSampler
     node: NodeCells
     screen: Screen
@@ -66,7 +67,7 @@ class DeepFinder(Struct):
         self.tree = GrowingTree(settings, n_rows, width, bool(table.is_categorical.any()))
         # Sets with room for 256 levels would be a third of a forest's size.
         self.tree.set_words = -(-min(table.most_levels, MAX_BINS) // 32)
-        self.partition = Partition(self.tree, n_rows, team)
+        self.partition = RowLists(self.tree, n_rows, team)
         self.partition.weight = gradients.weight
         self.columns = ColumnSampler(settings, len(table.n_bins))
         cell_format = CellFormat(settings, n_rows, gradients.width)
@@ -74,6 +75,7 @@ class DeepFinder(Struct):
         self.node = NodeCells(Words(cell_format, n_rows, team), labels, width)
         self.screen = Screen(table)
         self.scanner, self.sorter = Scanner(cell_format, MAX_BINS + 1), LevelSorter(width + 1)
+        self.scanner.keeps_ties = True  # features are drawn, so equal ones share the splits
         self.scratch_column = np.zeros(n_rows, np.uint8)
         self.cell_bins = np.zeros(MAX_BINS + 1, np.int64)
         self.group_starts = aligned_zeros(GROUP, np.int64)
@@ -93,13 +95,13 @@ class DeepFinder(Struct):
 
 
 @inline
-def node_rows(partition: Partition, index: int) -> I32:
+def node_rows(partition: RowLists, index: int) -> I32:
     rows, n_rows = rows_of(partition, 0, index)
     return rows[:n_rows]
 
 
 @kernel
-def hand_down(finder: DeepFinder, partition: Partition, first: int, stop: int) -> None:
+def hand_down(finder: DeepFinder, partition: RowLists, first: int, stop: int) -> None:
     """Give these nodes their rows of a partition."""
     if first == 0:
         perform(partition.start_shard, 0)
@@ -159,7 +161,7 @@ def _examine(finder: DeepFinder, index: int, rows: I32) -> None:
         _try_feature(finder, draw_item(features, n_drawn, key), rows)
         n_drawn += 1
     if best.feature != LEAF:
-        copy_split(scanner.best, scanner.best_bin_set, finder.tree, index)
+        take_split(finder.tree, index, scanner.best, scanner.best_bin_set)
 
 
 @kernel

@@ -8,7 +8,7 @@ import numpy as np
 
 from stagewise.data.entry_bins import EntryBinning, EntryBins
 from stagewise.grow.entry_scan import FEATURE_CELLS, finish_entries
-from stagewise.grow.node_search import NodeSearch, count_sides, is_allowed, node_of
+from stagewise.grow.node_search import NodeSearch, allowed_for, count_sides, node_of
 from stagewise.grow.oblivious import add_level_gains, follow_level, reset_level, take_level_gains
 from stagewise.grow.partition import rows_of
 from stagewise.grow.pool import HistogramPool
@@ -65,7 +65,7 @@ class EntryLevels(Struct):
         self.places, self.occupants = np.zeros((2, len(tree.nodes)), np.int32)
         self.totals = np.zeros(n_places * max_planes, np.int64)
         nodes.pool = HistogramPool(tree, np.array([LANES]), 1)  # stays empty
-        nodes.do_job = _label_rows.bind(self).unowned()
+        nodes.do_jobs = _label_rows.bind(self).unowned()
         nodes.offer_splits, nodes.follow_split = (
             _offer_splits.bind(self).unowned(),
             _follow.bind(self).unowned(),
@@ -76,10 +76,10 @@ class EntryLevels(Struct):
 def _label_rows(levels: EntryLevels, unused: int) -> None:
     nodes, words = levels.nodes, levels.nodes.words
     n_planes = words.cell_format.n_planes
-    if nodes.built == 0 or nodes.tree.first_new != levels.level_start:
+    if nodes.built[0] == 0 or nodes.tree.first_new != levels.level_start:
         levels.first_label, levels.level_start = levels.next_label, nodes.tree.first_new
-    for side in range(count_sides(nodes)):
-        node, label = node_of(nodes, side), levels.next_label
+    for side in range(count_sides(nodes, 0)):
+        node, label = node_of(nodes, 0, side), levels.next_label
         if not nodes.tree.nodes[node].is_open:
             continue
         levels.places[node], levels.next_label = label - levels.first_label, label + 1
@@ -127,7 +127,7 @@ def _offer_splits(levels: EntryLevels, lane_number: int) -> None:
     shared = reset_level(scanners[0])
     for feature in range(lane.first, lane.stop):
         is_empty = table.starts[feature] == table.starts[feature + 1]
-        if is_empty or not is_allowed(levels.nodes, 0, feature):
+        if is_empty or not allowed_for(levels.nodes, 0, 0)[feature]:
             continue
         _add_feature(levels, lane, feature, 0, n_places)
         n_cells = padded(levels.n_bins[feature])

@@ -12,7 +12,7 @@ from stagewise.grow.categories import scan_levels
 from stagewise.grow.cells import CellFormat, gradient_of, mass_of, may_be_leaf
 from stagewise.grow.gain import shrink, split_score
 from stagewise.grow.histograms import finish_tally
-from stagewise.grow.node_search import NodeSearch, is_allowed, node_of
+from stagewise.grow.node_search import NodeSearch, allowed_for, node_of
 from stagewise.grow.scan import LANES, padded, raise_bar, scan_feature, score_parent
 from stagewise.runtime.kernels import inline, kernel
 from stagewise.runtime.maths import exact_float
@@ -24,7 +24,6 @@ from stagewise.runtime.vectors import (
     lane_sum,
     lowest_one,
     mask_bits,
-    reinterpret,
     splat,
     where,
 )
@@ -118,7 +117,7 @@ def _scan_band(
         lane = lowest_one(hopeful)
         member, hopeful = bundle.members[band * LANES + lane], hopeful & (hopeful - 1)
         feature = NO_FEATURE if member == NO_FEATURE else bundle.features[member]
-        if feature == NO_FEATURE or not is_allowed(scan.nodes, side, feature):
+        if feature == NO_FEATURE or not allowed_for(scan.nodes, 0, side)[feature]:
             done |= 1 << lane
             continue
         n_entries = starts[feature + 1] - starts[feature]
@@ -142,13 +141,8 @@ def _scan_member(scan: BundleScan, side: int, cells: I64, stride: int, member: i
                 scan.tally[index] = own[cell_of(bundle, member, index)]
         finish_entries(scan.tally, common, own[0], scan.running[plane * FEATURE_CELLS :][:n_cells])
 
-    best, scanner.node = scanner.best[0], node_of(scan.nodes, side)
-    rival, rival_gain = best.feature, best.gain
-    if feature < rival:  # features come in any order, and the first must win a tie
-        best.gain = reinterpret(reinterpret(rival_gain, np.int64) - 1, np.float64)
+    scanner.node = node_of(scan.nodes, 0, side)
     if scan.is_categorical[feature]:
         scan_levels(scanner, lane.sorter, feature, scan.running, n_cells, FEATURE_CELLS)
     else:
         scan_feature(scanner, feature, scan.running, n_cells, FEATURE_CELLS)
-    if best.feature != feature:
-        best.gain = rival_gain

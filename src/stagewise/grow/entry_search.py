@@ -12,7 +12,7 @@ from stagewise.grow.bundles import (
     take_marked_lines,
 )
 from stagewise.grow.entry_scan import BundleScan, scan_bundle
-from stagewise.grow.node_search import NO_NODE, NodeSearch
+from stagewise.grow.node_search import NO_NODE, NodeSearch, offer
 from stagewise.grow.partition import rows_of
 from stagewise.grow.pool import HistogramPool, cells_of
 from stagewise.grow.scan import LANES, reset
@@ -61,7 +61,7 @@ class EntrySearch(Struct):
         nodes.pool = HistogramPool(nodes.tree, n_cells, nodes.tree.width + 1)
         entries_per_row = max(int(table.starts[-1]), 1) / table.n_rows
         nodes.pool.least_rows = int(n_cells.sum() / (_CELLS_PER_ENTRY * entries_per_row))
-        nodes.do_job, self.do_bundle = _do_job.bind(self).unowned(), _do_bundle.bind(self)
+        nodes.do_jobs, self.do_bundle = _do_job.bind(self).unowned(), _do_bundle.bind(self)
 
 
 @kernel
@@ -78,9 +78,9 @@ def _do_job(search: EntrySearch, unused: int) -> None:
 def _do_bundle(search: EntrySearch, lane_number: int) -> None:
     nodes, pool, lane = search.nodes, search.nodes.pool, search.lanes[lane_number]
     bundle, words, stride = lane.scan.bundle, nodes.words, len(lane.all_lines) * LANES
-    is_kept = nodes.n_built_rows >= pool.least_rows
+    is_kept = nodes.sizes[nodes.built[0]] >= pool.least_rows
     for shard in range(nodes.partition.n_shards):
-        rows, n_rows = rows_of(nodes.partition, shard, nodes.built)
+        rows, n_rows = rows_of(nodes.partition, shard, nodes.built[0])
         for plane in range(words.cell_format.n_planes):
             own = words.planes[plane * words.n_rows :]
             add_entries(bundle, lane.tally[plane * stride :], own, rows, n_rows)
@@ -92,18 +92,19 @@ def _do_bundle(search: EntrySearch, lane_number: int) -> None:
 
     reset(nodes.lanes[lane_number].scanners[0])
     reset(nodes.lanes[lane_number].scanners[1])
-    if nodes.tree.nodes[nodes.built].is_open:
+    if nodes.tree.nodes[nodes.built[0]].is_open:
         scan_bundle(lane.scan, 0, lane.tally, stride, lines)
     none = lane.tally[:0]
     for plane in range(words.cell_format.n_planes):
         offset = plane * pool.plane_stride
-        kept = cells_of(pool, nodes.built, lane_number)[offset:] if is_kept else none
-        has_parent = nodes.derived != NO_NODE
-        parent = cells_of(pool, nodes.derived, lane_number)[offset:] if has_parent else none
+        kept = cells_of(pool, nodes.built[0], lane_number)[offset:] if is_kept else none
+        has_parent = nodes.derived[0] != NO_NODE
+        parent = cells_of(pool, nodes.derived[0], lane_number)[offset:] if has_parent else none
         _empty_tally(lane.tally[plane * stride :], lines, kept, parent)
-    if nodes.derived != NO_NODE:
-        cells = cells_of(pool, nodes.derived, lane_number)
+    if nodes.derived[0] != NO_NODE:
+        cells = cells_of(pool, nodes.derived[0], lane_number)
         scan_bundle(lane.scan, 1, cells, pool.plane_stride, lane.all_lines)
+    offer(nodes.lanes[lane_number], 0)
 
 
 @kernel

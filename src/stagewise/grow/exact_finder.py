@@ -1,7 +1,5 @@
 """Splits between any two distinct values, found over presorted columns."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,7 +7,7 @@ from stagewise.data.features import Features
 from stagewise.grow.columns import sample_tree_features
 from stagewise.grow.exact_levels import LevelSearch, search_level
 from stagewise.grow.exact_search import ExactSearch, search_new_nodes
-from stagewise.grow.finder import Router
+from stagewise.grow.finder import Router, TrainingRows
 from stagewise.grow.gradients import Gradients
 from stagewise.grow.order import grow_tree
 from stagewise.grow.presorted import SortedRows, presort, rank_of
@@ -20,19 +18,12 @@ from stagewise.runtime.threads import Team
 
 
 class ExactFinder:
-    def __init__(
-        self,
-        features: Features,
-        rows: NDArray[np.int32] | None,
-        n_levels: NDArray[Any],
-        settings: TreeSettings,
-        width: int,
-        team: Team,
-    ) -> None:
+    def __init__(self, train: TrainingRows, settings: TreeSettings, team: Team) -> None:
+        features, rows, n_levels = train.features, train.rows, train.n_levels
         entries = presort(features, rows, n_levels, team.size)
         self._team = team
         self.has_missing = rank_of(entries[:, 0]) == 0
-        self.tree = GrowingTree(settings, entries.shape[1], width, bool(n_levels.any()))
+        self.tree = GrowingTree(settings, entries.shape[1], 1, bool(n_levels.any()))
         self.router = ValueRouter(self.tree, features, rows, team)
         sorted_rows = SortedRows(self.tree, entries)
         self._search = ExactSearch(sorted_rows, self.router, n_levels > 0, settings, team)

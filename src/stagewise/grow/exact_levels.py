@@ -12,7 +12,7 @@ from stagewise.grow.exact_search import ExactLane, ExactSearch, open_nodes
 from stagewise.grow.oblivious import add_level_gains, follow_level, take_level_gains
 from stagewise.grow.presorted import all_entries, entries_of, hand_down, rank_of
 from stagewise.grow.scan import padded
-from stagewise.grow.tree import copy_split
+from stagewise.grow.tree import take_split
 from stagewise.model.trees import LEAF
 from stagewise.runtime.kernels import kernel
 from stagewise.runtime.spans import F64, I64
@@ -44,7 +44,7 @@ def search_level(level: LevelSearch, unused: int) -> None:
         open_nodes(search, first_node)
     if tree.nodes[tree.first_new].depth >= tree.max_depth:
         return
-    allow_features(search.columns, tree.first_new, search.allowed)
+    allow_features(search.columns, tree, tree.first_new, search.allowed)
     run_lanes(search.team, level.scan_features, len(search.lanes))
     shared, lane = search.lanes[0].scanners[1].best, search.lanes[0]
     for number in range(1, len(search.lanes)):
@@ -58,7 +58,7 @@ def search_level(level: LevelSearch, unused: int) -> None:
     place_cut(split, lane.spare[:n_candidates], search.values)
     for index in range(tree.first_new, tree.n_nodes):
         if tree.nodes[index].is_open:
-            copy_split(shared, lane.scanners[1].best_bin_set, tree, index)
+            take_split(tree, index, shared, lane.scanners[1].best_bin_set)
             _follow(search, lane, index)
 
 

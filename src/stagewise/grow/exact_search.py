@@ -19,8 +19,7 @@ from stagewise.grow.presorted import (
 )
 from stagewise.grow.scan import LANES, Scanner, padded, reset, scan_feature
 from stagewise.grow.settings import TreeSettings
-from stagewise.grow.sweep import BIN_SET_BYTES
-from stagewise.grow.tree import GrowingTree, copy_split, least_rows_to_split
+from stagewise.grow.tree import BIN_SET_BYTES, GrowingTree, least_rows_to_split, take_split
 from stagewise.grow.value_routing import ValueRouter
 from stagewise.model.trees import LEAF
 from stagewise.runtime.kernels import kernel
@@ -119,7 +118,7 @@ def _examine(search: ExactSearch, first_node: int) -> None:
     tree, n_nodes, n_rows = search.tree, 2 if first_node else 1, 0
     for side in range(n_nodes):
         allowed = search.allowed[side * search.columns.n_features :]
-        allow_features(search.columns, first_node + side, allowed)
+        allow_features(search.columns, tree, first_node + side, allowed)
         n_rows += size_of(search.rows, first_node + side)
     n_shares = maximum(n_rows * search.columns.per_tree // _LEAST_SHARE, 1)
     search.first_node, search.n_lanes = first_node, minimum(len(search.lanes), n_shares)
@@ -129,7 +128,7 @@ def _examine(search: ExactSearch, first_node: int) -> None:
         for lane in range(search.n_lanes):
             scanner = search.lanes[lane].scanners[side]
             if scanner.best[0].feature != LEAF and scanner.best[0].gain > node.gain:
-                copy_split(scanner.best, scanner.best_bin_set, tree, first_node + side)
+                take_split(tree, first_node + side, scanner.best, scanner.best_bin_set)
         if node.feature != LEAF:
             _place_split(search, first_node + side)
 

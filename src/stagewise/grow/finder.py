@@ -1,14 +1,31 @@
 """The seam between the boosting loop and the ways to find splits."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.data.features import Features
+from stagewise.data.spread import Spread
 from stagewise.grow.gradients import Gradients
 from stagewise.grow.tree import GrowingTree
 from stagewise.runtime.spans import I32, Bools
+
+
+class TrainingRows(Protocol):
+    """What a finder reads of the rows that it is made for."""
+
+    @property
+    def features(self) -> Features: ...
+
+    @property
+    def rows(self) -> NDArray[np.int32] | None: ...
+
+    @property
+    def n_levels(self) -> NDArray[Any]: ...
+
+    @property
+    def spread(self) -> Spread: ...
 
 
 class Router(Protocol):

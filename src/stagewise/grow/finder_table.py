@@ -1,16 +1,16 @@
 """The split finders by the names that `split_finder` takes."""
 
 from collections.abc import Callable
-from typing import Any
 
 from stagewise.data.entries import share_of_entries
 from stagewise.data.features import Features
 from stagewise.grow.entry_finder import EntryFinder
 from stagewise.grow.exact_finder import ExactFinder
-from stagewise.grow.finder import SplitFinder
+from stagewise.grow.finder import SplitFinder, TrainingRows
 from stagewise.grow.histogram_finder import HistogramFinder
 from stagewise.grow.settings import TreeSettings
 from stagewise.grow.sketch_finder import SketchFinder
+from stagewise.runtime.threads import Team
 
 # Entries were quicker than bins up to a third of the cells, but take more memory from about this
 # share on. Oblivious trees, which cannot subtract their histograms, broke even at a tenth of it.
@@ -29,16 +29,13 @@ def suits_entries(features: Features, settings: TreeSettings) -> bool:
     return bool(bundles)
 
 
-def _histogram_finder(
-    features: Features, rows: Any, n_levels: Any, settings: TreeSettings, *rest: Any
-) -> SplitFinder:
+def _histogram_finder(train: TrainingRows, settings: TreeSettings, team: Team) -> SplitFinder:
     """The two forms grow the same trees."""
-    finder = EntryFinder if suits_entries(features, settings) else HistogramFinder
-    return finder(features, rows, n_levels, settings, *rest)
+    has_entries = train.spread.is_alone and suits_entries(train.features, settings)
+    return (EntryFinder if has_entries else HistogramFinder)(train, settings, team)
 
 
-# Each takes the features, the rows, the levels, the settings, the outputs of a tree and the team.
-FINDERS: dict[str, Callable[..., SplitFinder]] = {
+FINDERS: dict[str, Callable[[TrainingRows, TreeSettings, Team], SplitFinder]] = {
     "histogram": _histogram_finder,
     "exact": ExactFinder,
     "sketch": SketchFinder,

@@ -1,15 +1,26 @@
 """What one tree is fitted to, and how large it is."""
 
-import numpy as np
+from typing import Any
 
-from stagewise.runtime.kernels import kernel
-from stagewise.runtime.spans import F32, F64
+import numpy as np
+from numpy.typing import NDArray
+
+from stagewise.data.spread import ALONE, Spread
+from stagewise.data.sums import totals
+from stagewise.runtime.kernels import inline, kernel
+from stagewise.runtime.spans import F32, F64, U32
 from stagewise.runtime.structs import Struct
 from stagewise.runtime.threads import SUM_BLOCK, Team, run_lanes, share
 from stagewise.runtime.vector_memory import load_within
-from stagewise.runtime.vectors import lane_max, lane_sum, maximum, splat
+from stagewise.runtime.vectors import lane_max, lane_sum, maximum, reinterpret, splat
 
-ABSOLUTE, SIGNED, HESSIAN, PEAK, WEIGHT, STATISTICS = range(6)
+# Four sums, then two maxima.
+ABSOLUTE, SIGNED, HESSIAN, WEIGHT, GRADIENT_PEAK, HESSIAN_PEAK, STATISTICS = range(7)
+# The most by which a float32 lane's sum of 64 values can be wrong.
+_DOUBT = 5e-6
+# Keeps round counts of rows away from the steps that bounds are rounded to.
+_MARGIN = 1.0137
+_FLOOR = 1e-60  # keeps scales finite
 
 
 class Gradients(Struct):
@@ -18,27 +29,69 @@ class Gradients(Struct):
     gradient: F32  # by output, then by row
     hessian: F32  # one for all outputs
     weight: F32  # 0 for a row that is not in the sample; empty if all are 1
+    numbers: U32  # of the rows, among those of all processes; empty if these are all
     n_rows: int
     width: int  # outputs
     is_bounded: bool  # the loss allows no gradient that dwarfs the rest
-    gradient_bound: float  # the size of any sum of gradients is at most this
-    hessian_sum: float
+    # No sum over rows exceeds these:
+    gradient_bound: float
+    hessian_bound: float
+    weight_bound: float  # a power of two
     hessian_peak: float
-    weight_sum: float
     n_lanes: int
     block_statistics: F64
+    statistics: F64
 
-    def __init__(self, gradient: F32, hessian: F32, weight: F32, is_bounded: bool, team: Team):
+    def __init__(
+        self,
+        gradient: F32,
+        hessian: F32,
+        weight: F32,
+        is_bounded: bool,
+        team: Team,
+        *,
+        is_sampled: bool = True,
+        spread: Spread = ALONE,
+    ) -> None:
         n_rows = len(hessian)
         super().__init__(gradient=gradient, hessian=hessian, weight=weight, is_bounded=is_bounded)
-        self.n_rows, self.width = n_rows, gradient.size // n_rows
+        self.sample = weight if is_sampled else weight[:0]
+        self.n_rows, self.width = n_rows, gradient.size // n_rows if n_rows else 1
+        self.spread, self.numbers = spread, spread.numbers()
         self.n_lanes = team.lanes_for(n_rows, SUM_BLOCK)
         self.block_statistics = np.empty(-(-n_rows // SUM_BLOCK) * STATISTICS)
+        self.statistics = np.empty(STATISTICS)
         self._team = team
 
     def measure(self) -> None:
+        """Float sums depend on who adds which rows, but the bounds must not.
+
+        So they are rounded up by steps, and where that could go either way the sums are retaken.
+        """
+        self._measure_blocks()
+        is_sure = _add_blocks(self)
+        if not self.spread.is_alone:
+            self.statistics[:] = self.spread.collective.combine(self.statistics, _merged)
+            is_sure = _set_bounds(self)
+        if not is_sure:
+            gradient, hessian, weight = map(
+                self._on_host, (self.gradient, self.hessian, self.weight)
+            )
+            weight = weight if len(weight) else np.array([self.n_rows])
+            self.statistics[:GRADIENT_PEAK] = totals(
+                [abs(gradient), gradient, hessian, weight], self.spread
+            )
+            _set_bounds(self)
+
+    def _measure_blocks(self) -> None:
         run_lanes(self._team, _measure_blocks.bind(self), self.n_lanes)
-        add_blocks(self)
+
+    def _on_host(self, values: Any) -> NDArray[Any]:
+        return values
+
+
+def _merged(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
+    return np.where(np.arange(STATISTICS) < GRADIENT_PEAK, first + second, maximum(first, second))
 
 
 @kernel
@@ -47,12 +100,13 @@ def _measure_blocks(gradients: Gradients, lane: int) -> None:
     first, stop = share(n_rows, lane, gradients.n_lanes, SUM_BLOCK)
     for start in range(first, stop, SUM_BLOCK):
         hessians = gradients.hessian[start : start + SUM_BLOCK]
-        absolute = signed = hessian = peak = weight = splat(0, np.float32, 16)
+        absolute = signed = hessian = weight = steepest = peak = splat(0, np.float32, 16)
         for output in range(gradients.width):
             own = gradients.gradient[output * n_rows + start :][: len(hessians)]
             for row in range(0, len(own), 16):
                 gradient = load_within(own, row, 16)
                 absolute, signed = absolute + abs(gradient), signed + gradient
+                steepest = maximum(steepest, abs(gradient))
         for row in range(0, len(hessians), 16):
             curvature = load_within(hessians, row, 16)
             hessian, peak = hessian + curvature, maximum(peak, curvature)
@@ -60,19 +114,41 @@ def _measure_blocks(gradients: Gradients, lane: int) -> None:
                 weight += load_within(gradients.weight, start + row, 16)
         block = gradients.block_statistics[start // SUM_BLOCK * STATISTICS :]
         block[ABSOLUTE], block[SIGNED] = lane_sum(absolute), lane_sum(signed)
-        block[HESSIAN], block[PEAK] = lane_sum(hessian), lane_max(peak)
+        block[HESSIAN], block[HESSIAN_PEAK] = lane_sum(hessian), lane_max(peak)
         block[WEIGHT] = lane_sum(weight) if len(gradients.weight) else len(hessians)
+        block[GRADIENT_PEAK] = lane_max(steepest)
 
 
 @kernel
-def add_blocks(gradients: Gradients) -> None:
-    absolute = signed = hessian = peak = weight = 0.0
-    for start in range(0, len(gradients.block_statistics), STATISTICS):
-        block = gradients.block_statistics[start:]
-        absolute, signed = absolute + block[ABSOLUTE], signed + block[SIGNED]
-        hessian, peak = hessian + block[HESSIAN], maximum(peak, block[PEAK])
-        weight += block[WEIGHT]
-    # The larger of the positive and the negative total. The floors keep scales finite.
-    gradients.gradient_bound = maximum(0.5 * (absolute + abs(signed)), 1e-60)
-    gradients.hessian_sum, gradients.hessian_peak = maximum(hessian, 1e-60), maximum(peak, 1e-60)
-    gradients.weight_sum = maximum(weight, 1e-60)
+def _add_blocks(gradients: Gradients) -> bool:
+    blocks = gradients.block_statistics
+    for kind in range(STATISTICS):
+        result = 0.0
+        for at in range(kind, len(blocks), STATISTICS):
+            result = result + blocks[at] if kind < GRADIENT_PEAK else maximum(result, blocks[at])
+        gradients.statistics[kind] = result
+    return _set_bounds(gradients)
+
+
+@inline
+def _stepped(total: float, unit: float, n_bits: int) -> tuple[float, bool]:
+    """Rounded up to a multiple of `unit` that has so many bits, and whether that is certain."""
+    ratio, dropped = _MARGIN * maximum(total, _FLOOR) / unit, 53 - n_bits
+    below = reinterpret(ratio * (1 - _DOUBT), np.int64) >> dropped
+    above = reinterpret(ratio * (1 + _DOUBT), np.int64) >> dropped
+    step = (reinterpret(ratio, np.int64) >> dropped) + 1
+    return reinterpret(step << dropped, np.float64) * unit, below == above
+
+
+@kernel
+def _set_bounds(gradients: Gradients) -> bool:
+    """Steps follow the peaks, so that a change of units changes no rounding."""
+    own = gradients.statistics
+    # The larger of the positive and the negative total.
+    gradient = 0.5 * (own[ABSOLUTE] + abs(own[SIGNED]))
+    steepest, peak = maximum(own[GRADIENT_PEAK], _FLOOR), maximum(own[HESSIAN_PEAK], _FLOOR)
+    gradients.gradient_bound, is_gradient_sure = _stepped(gradient, steepest, 5)
+    gradients.hessian_bound, is_hessian_sure = _stepped(own[HESSIAN], peak, 5)
+    gradients.weight_bound, is_weight_sure = _stepped(own[WEIGHT], 1.0, 1)
+    gradients.hessian_peak = peak
+    return is_gradient_sure and is_hessian_sure and is_weight_sure

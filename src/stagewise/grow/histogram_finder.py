@@ -8,39 +8,68 @@ from numpy.typing import NDArray
 from stagewise.data.bins import Binning, Bins
 from stagewise.data.edges import find_edges
 from stagewise.data.features import Features
-from stagewise.grow.finder import Router
+from stagewise.data.packs import Packs
+from stagewise.grow.finder import Router, TrainingRows
 from stagewise.grow.gradients import Gradients
 from stagewise.grow.histogram_search import HistogramSearch
-from stagewise.grow.routing import BinRouter
+from stagewise.grow.lookahead import Lookahead, grow_ahead
+from stagewise.grow.order import grow_tree
+from stagewise.grow.routing import partition_of
 from stagewise.grow.settings import TreeSettings
-from stagewise.grow.tree import GrowingTree
+from stagewise.grow.tree import LEAFWISE, GrowingTree
 from stagewise.runtime.threads import Team
+
+# Threads gain nothing from meeting less often than after this many cells, and workers little.
+_THREAD_BATCH_CELLS, _WORKER_BATCH_CELLS, _MOST_JOBS = 2**17, 2**21, 64
+_THREAD_REACH, _WORKER_REACH = 0.4, 1.0
 
 
 class HistogramFinder:
     def __init__(
         self,
-        features: Features,
-        rows: NDArray[np.int32] | None,
-        n_levels: NDArray[Any],
+        train: TrainingRows,
         settings: TreeSettings,
-        width: int,
         team: Team,
         edges: list[NDArray[Any]] | None = None,
     ) -> None:
-        edges = edges or find_edges(features, rows, n_levels, settings.max_bins, team.size)
+        features, rows, n_levels, spread = train.features, train.rows, train.n_levels, train.spread
+        edges = edges or find_edges(
+            features, rows, n_levels, settings.max_bins, team.size, spread=spread
+        )
         self._binning, self._team = Binning(edges, n_levels), team
-        self._bins = bins = Bins(features, rows, self._binning, team, by_row=True)
-        self.tree = GrowingTree(settings, bins.n_rows, width, bool(n_levels.any()))
-        self._search = HistogramSearch(self.tree, bins, self._binning, settings, team)
-        self.has_missing = bins.has_missing
-        # The partition needs its spare rows only while a tree grows.
-        self.router: Router = BinRouter(self.tree, bins, self._search.nodes.partition.spare, team)
+        self._bins = bins = Bins(features, rows, self._binning, team)
+        self.has_missing = bins.has_missing = spread.max(bins.has_missing)
+        n_rows, has_categories = spread.count(bins.n_rows), bool(n_levels.any())
+        self.tree = tree = trial = GrowingTree(settings, n_rows, 1, has_categories)
+
+        batch_cells = (
+            _THREAD_BATCH_CELLS * (team.size > 1) if spread.is_alone else _WORKER_BATCH_CELLS
+        )
+        max_jobs = min(max(batch_cells // int(self._binning.n_bins.sum()), 1), _MOST_JOBS)
+        if tree.growth == LEAFWISE and max_jobs > 1:
+            trial = GrowingTree(settings, n_rows, 1, has_categories, tree.max_leaves * 3 // 4)
+        self._partition = partition = partition_of(trial, bins, team)
+        partition.final_tree = tree
+        self.router: Router = partition
+        # Taking a pack apart costs about as much as adding a row for each of its codes.
+        most_codes = min(256, bins.n_rows // tree.max_leaves)
+        self._packs = packs = Packs(bins, self._binning, most_codes, features, team)
+        self._search = HistogramSearch(partition, packs, self._binning, settings, spread, max_jobs)
+        self._ahead = None
+        if trial is not tree:
+            reach = _THREAD_REACH if spread.is_alone else _WORKER_REACH
+            self._ahead = Lookahead(tree, trial, self._search.nodes.search, reach)
 
     def grow(self, gradients: Gradients, key: int) -> GrowingTree:
-        self._search.nodes.grow(gradients, key)
+        self._search.nodes.start_tree(gradients, key)
+        if self._ahead is None:
+            grow_tree(self.tree, self._search.nodes.search)
+        else:
+            self._partition.final_slots = self._ahead.final_slots
+            grow_ahead(self._ahead)
+        if self._search.exchanging is not None:
+            self._search.exchanging.raise_error()
         return self.tree
 
     def router_for(self, features: Features, rows: NDArray[np.int32] | None) -> Router:
-        bins = Bins(features, rows, self._binning, self._team, by_row=False)
-        return BinRouter(self.tree, bins, np.zeros(bins.n_rows, np.int32), self._team)
+        return partition_of(self.tree, Bins(features, rows, self._binning, self._team), self._team)

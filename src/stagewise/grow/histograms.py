@@ -91,3 +91,27 @@ def finish_tally(tally: I64, cells: I64, parent_cells: I64) -> None:
         store(cells, start, running)
         if len(parent_cells):
             store(parent_cells, start, load(parent_cells, start, LANES) - running)
+
+
+@kernel
+def take_digit(running: I64, radix: int, lowest_bin: int, cells: I64, parent_cells: I64) -> None:
+    """From the running cells of codes, fill those of their highest digit, as `finish_tally`."""
+    step = len(running) // radix
+    for cell in range(len(cells)):
+        n_codes = minimum(cell + 1 - lowest_bin, radix) * step
+        cells[cell] = running[n_codes - 1] if n_codes else 0
+        if len(parent_cells):
+            parent_cells[cell] -= cells[cell]
+
+
+@kernel
+def drop_digit(running: I64, n_codes: int, radix: int, rest: I64) -> None:
+    """Fill `rest` with the running cells of the same codes without their highest digit."""
+    step, before = n_codes // radix, 0
+    for first in range(step, n_codes, step):
+        before += running[first - 1]
+    for start in range(0, step, LANES):
+        total = splat(-before, np.int64, LANES)
+        for first in range(start, n_codes, step):
+            total += load(running, first, LANES)
+        store(rest, start, total)

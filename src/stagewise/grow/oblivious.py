@@ -4,7 +4,7 @@ import numpy as np
 
 from stagewise.grow.cells import mass_of
 from stagewise.grow.gain import split_gain
-from stagewise.grow.scan import LANES, Scanner, score_cuts
+from stagewise.grow.scan import LANES, Scanner, left_share, score_cuts
 from stagewise.grow.tree import Nodes
 from stagewise.model.trees import LEAF
 from stagewise.runtime.kernels import inline, kernel
@@ -60,6 +60,8 @@ def follow_level(scanner: Scanner, split: Nodes, cells: I64, n_cells: int, strid
     """
     cell_format, node = scanner.cell_format, split[0]
     scanner.best[0].gain, scanner.feature, node.middle = -np.inf, node.feature, np.nan
+    masses = cells[(cell_format.n_planes - 1) * stride :][:n_cells]
+    node.left_share = left_share(cell_format, masses, node.cut, node.missing_left)
     score_cuts(scanner, cells, n_cells, stride, node.missing_left)
     if scanner.first_cut <= node.cut <= scanner.last_cut:
         if scanner.is_bounded and scanner.scores[node.cut] > 0:
@@ -69,8 +71,6 @@ def follow_level(scanner: Scanner, split: Nodes, cells: I64, n_cells: int, strid
         )
         node.gain = node.gain if node.gain > 0 else 0.0
         return
-    masses = cells[(cell_format.n_planes - 1) * stride :]
-    left = mass_of(cell_format, masses[node.cut] - (0 if node.missing_left else masses[0]))
     node.gain = 0.0
-    if 0 < left < mass_of(cell_format, masses[n_cells - 1]):
+    if 0 < node.left_share < 1:
         node.feature = LEAF

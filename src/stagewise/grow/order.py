@@ -12,8 +12,7 @@ def grow_tree(tree: GrowingTree, search: Task) -> None:
 
     Where the search is a Python function, run the same code as `grow_tree.python`.
     """
-    tree.n_nodes = tree.first_new = 0
-    add_node(tree, 0, 0, 0)
+    start_tree(tree)
     while tree.first_new < tree.n_nodes and count_leaves(tree) < tree.max_leaves:
         perform(search, 0)
         _split_batch(tree)
@@ -22,8 +21,7 @@ def grow_tree(tree: GrowingTree, search: Task) -> None:
 @kernel
 def grow_depth_first(tree: GrowingTree, search: Task) -> None:
     """The same splits where the leaves have no limit, while a subtree's rows are in the cache."""
-    tree.n_nodes = tree.first_new = 0
-    add_node(tree, 0, 0, 0)
+    start_tree(tree)
     while True:
         perform(search, 0)
         tree.first_new, index = tree.n_nodes, tree.n_nodes - 1
@@ -32,7 +30,13 @@ def grow_depth_first(tree: GrowingTree, search: Task) -> None:
                 return
             # A right child has an even number, and goes before its sibling.
             index = tree.nodes[index].parent if index & 1 else index - 1
-        _split(tree, index)
+        split_node(tree, index)
+
+
+@kernel
+def start_tree(tree: GrowingTree) -> None:
+    tree.n_nodes = tree.first_new = 0
+    add_node(tree, 0, 0, 0)
 
 
 @kernel
@@ -48,7 +52,7 @@ def _split_batch(tree: GrowingTree) -> None:
     elif n_wanted <= room:
         for index in range(first, stop):
             if tree.nodes[index].feature != LEAF:
-                _split(tree, index)
+                split_node(tree, index)
     elif tree.growth != OBLIVIOUS:
         for _ in range(room):
             _split_best(tree, first, stop)
@@ -62,11 +66,11 @@ def _split_best(tree: GrowingTree, first: int, stop: int) -> None:
         if gain > best_gain:
             best, best_gain = index, gain
     if best >= 0:
-        _split(tree, best)
+        split_node(tree, best)
 
 
 @kernel
-def _split(tree: GrowingTree, index: int) -> None:
+def split_node(tree: GrowingTree, index: int) -> None:
     node, new_slot = tree.nodes[index], count_leaves(tree)
     node.left = tree.n_nodes
     add_node(tree, index, node.depth + 1, node.slot)

@@ -7,14 +7,17 @@ tails' second-order objective at the best common multiple of those steps: CatBoo
 
 import numpy as np
 
-from stagewise.data.bins import Binning, Bins
+from stagewise.data.bins import Binning
+from stagewise.data.packs import Packs
+from stagewise.data.spread import ALONE
 from stagewise.grow.cells import CellFormat, gradient_of, mass_of
 from stagewise.grow.histogram_search import HistogramSearch, level_gains_of, offer_splits
 from stagewise.grow.histograms import TALLY_CELLS, add_rows, finish_tally
-from stagewise.grow.node_search import count_sides, is_allowed, node_of
+from stagewise.grow.node_search import allowed_for, count_sides, node_of
 from stagewise.grow.oblivious import add_level_gains
 from stagewise.grow.partition import rows_of
 from stagewise.grow.pool import cells_of, count_cells
+from stagewise.grow.routing import BinLists
 from stagewise.grow.scan import LANES
 from stagewise.grow.settings import TreeSettings
 from stagewise.grow.tree import GrowingTree
@@ -45,19 +48,21 @@ class OrderedSearch(Struct):
     def __init__(
         self,
         tree: GrowingTree,
-        bins: Bins,
+        packs: Packs,
         binning: Binning,
         part_starts: I64,
         settings: TreeSettings,
         team: Team,
     ) -> None:
-        plain = HistogramSearch(tree, bins, binning, settings, team)
+        """Each pack must be one feature."""
+        partition = BinLists(tree, packs.bins, team)
+        plain = HistogramSearch(partition, packs, binning, settings, ALONE, max_jobs=1)
         super().__init__(plain=plain, part_starts=part_starts)
         self.cells = aligned_zeros(len(plain.nodes.lanes) * _LANE_CELLS, np.int64)
         self.agreement = aligned_zeros(len(plain.level_gains), np.float64)
         self.spread = aligned_zeros(len(plain.level_gains), np.float64)
         self.do_features = _do_features.bind(self)
-        plain.nodes.do_job = _do_job.bind(self).unowned()
+        plain.nodes.do_jobs = _do_job.bind(self).unowned()
         plain.nodes.offer_splits = _offer_splits.bind(self).unowned()
 
 
@@ -71,9 +76,9 @@ def _do_job(search: OrderedSearch, unused: int) -> None:
 def _do_features(search: OrderedSearch, lane: int) -> None:
     """Both nodes are added up from their rows: keeping every part's histogram would be slower."""
     nodes, cells = search.plain.nodes, search.cells[lane * _LANE_CELLS :]
-    first, stop = share(search.plain.bins.n_features, lane, len(nodes.lanes), 1)
-    for side in range(count_sides(nodes)):
-        node = node_of(nodes, side)
+    first, stop = share(search.plain.packs.bins.n_features, lane, len(nodes.lanes), 1)
+    for side in range(count_sides(nodes, 0)):
+        node = node_of(nodes, 0, side)
         for start in range(first, stop if nodes.tree.nodes[node].is_open else first, _TILE):
             count = minimum(_TILE, stop - start)
             for body in range(0, len(search.part_starts) - 1, 2):
@@ -101,15 +106,15 @@ def _add_part(
     search: OrderedSearch, cells: I64, node: int, part: int, first: int, count: int
 ) -> int:
     """Fill the running cells of the node's rows in a part, and return how many those are."""
-    bins, nodes, tallies = search.plain.bins, search.plain.nodes, cells[4 * _TILE_CELLS :]
+    packs, nodes, tallies = search.plain.packs, search.plain.nodes, cells[4 * _TILE_CELLS :]
     n_added = 0
     for plane in range(nodes.words.cell_format.n_planes):
-        words = nodes.words.planes[plane * bins.n_rows :]
+        words = nodes.words.planes[plane * nodes.words.n_rows :]
         for shard in range(nodes.partition.n_shards):
             rows, n_rows = rows_of(nodes.partition, shard, node)
             low = _count_below(rows[:n_rows], search.part_starts[part])
             n_own = _count_below(rows[low:n_rows], search.part_starts[part + 1])
-            add_rows(tallies, count, bins.by_row[first:], bins.row_stride, words, rows[low:], n_own)
+            add_rows(tallies, count, packs.codes[first:], packs.stride, words, rows[low:], n_own)
             n_added += n_own
         for index in range(count):
             running = cells[(2 * (part & 1) + plane) * _TILE_CELLS + index * TALLY_CELLS :]
@@ -121,15 +126,15 @@ def _add_part(
 @kernel
 def _scan_plainly(search: OrderedSearch, lane: int, side: int, feature: int, parts: I64) -> None:
     nodes, pool = search.plain.nodes, search.plain.nodes.pool
-    cells, n_cells = cells_of(pool, node_of(nodes, side), feature), count_cells(pool, feature)
+    cells, n_cells = cells_of(pool, node_of(nodes, 0, side), feature), count_cells(pool, feature)
     for plane in range(nodes.words.cell_format.n_planes):
         body, tail = parts[plane * _TILE_CELLS :], parts[(2 + plane) * _TILE_CELLS :]
         for start in range(0, n_cells, LANES):
             both = load(body, start, LANES) + load(tail, start, LANES)
             store(cells, plane * pool.plane_stride + start, both)
-    if is_allowed(nodes, side, feature):
+    if allowed_for(nodes, 0, side)[feature]:
         scanner, gains = nodes.lanes[lane].scanners[side], level_gains_of(search.plain, feature)
-        scanner.node, scanner.feature = node_of(nodes, side), feature
+        scanner.node, scanner.feature = node_of(nodes, 0, side), feature
         add_level_gains(scanner, gains, cells, n_cells, pool.plane_stride)
 
 
@@ -153,7 +158,7 @@ def _add_agreement(search: OrderedSearch, feature: int, parts: I64) -> None:
     pool, cell_format = search.plain.nodes.pool, search.plain.nodes.words.cell_format
     n_cells, l2 = count_cells(pool, feature), cell_format.l2
     least = exact_float(cell_format.min_mass)
-    for missing_left in range(1 + search.plain.bins.has_missing[feature]):
+    for missing_left in range(1 + search.plain.packs.bins.has_missing[feature]):
         offset, moved = 2 * pool.offsets[feature] + missing_left * n_cells, missing_left - 1
         agreement, spread = search.agreement[offset:], search.spread[offset:]
         for start in range(0, n_cells, LANES):
@@ -172,7 +177,7 @@ def _add_agreement(search: OrderedSearch, feature: int, parts: I64) -> None:
 def _offer_splits(search: OrderedSearch, lane: int) -> None:
     """Score the cuts that gain. Should the tails agree with none, the plain gain decides."""
     plain, offsets = search.plain, search.plain.nodes.pool.offsets
-    first, stop = share(plain.bins.n_features, lane, len(plain.nodes.lanes), 1)
+    first, stop = share(plain.packs.bins.n_features, lane, len(plain.nodes.lanes), 1)
     for start in range(2 * offsets[first], 2 * offsets[stop], LANES):
         gain, agreement = (
             load(plain.level_gains, start, LANES),

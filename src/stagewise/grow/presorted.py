@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 from stagewise.data.binning import MAX_BINS
 from stagewise.data.features import Features
 from stagewise.grow.scan import LANES
-from stagewise.grow.sweep import BIN_SET_BYTES
-from stagewise.grow.tree import GrowingTree, in_bin_set
+from stagewise.grow.tree import BIN_SET_BYTES, GrowingTree, in_bin_set
 from stagewise.runtime.kernels import inline, kernel, processor_has
 from stagewise.runtime.spans import F32, I32, I64, U8
 from stagewise.runtime.structs import Struct

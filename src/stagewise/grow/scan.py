@@ -11,8 +11,7 @@ import numpy as np
 
 from stagewise.grow.cells import CellFormat, draw_cut, gradient_of, mass_of, may_be_leaf
 from stagewise.grow.gain import shrink, split_gain, split_score
-from stagewise.grow.sweep import BIN_SET_BYTES
-from stagewise.grow.tree import NODE, Nodes
+from stagewise.grow.tree import BIN_SET_BYTES, NODE, Nodes
 from stagewise.model.trees import LEAF
 from stagewise.runtime.kernels import inline, kernel, perform
 from stagewise.runtime.maths import exact_float
@@ -51,6 +50,7 @@ class Scanner(Struct):
     first_cut: int  # the valid cuts
     last_cut: int
     feature: int  # that is being scanned
+    keeps_ties: bool  # the feature that was scanned first wins a tie, and not the lowest
     parent_score: float
     bar: float  # no cut that scores below this can be the best
     # Under monotone constraints, `bound_scores` lowers the scores of a scan that has any:
@@ -160,7 +160,7 @@ def score_cuts(
 @inline
 def raise_bar(scanner: Scanner) -> float:
     score = scanner.parent_score + scanner.best[0].gain / scanner.cell_format.gain_scale
-    scanner.bar = score * (1 - 1e-12)
+    scanner.bar = score * (1 - 4e-12)  # low enough for gains that are rounded to a tie
     return scanner.bar
 
 
@@ -206,6 +206,12 @@ def best_cut(scanner: Scanner) -> int:
     return scanner.first_cut
 
 
+@inline
+def left_share(cell_format: CellFormat, masses: I64, cut: int, missing_left: bool) -> float:
+    left = mass_of(cell_format, masses[cut] - (0 if missing_left else masses[0]))
+    return left / mass_of(cell_format, masses[len(masses) - 1])
+
+
 @kernel
 def scan_feature(scanner: Scanner, feature: int, cells: I64, n_cells: int, stride: int) -> bool:
     """Try every cut, with missing values on either side. Says whether one is the new best."""
@@ -218,11 +224,11 @@ def scan_feature(scanner: Scanner, feature: int, cells: I64, n_cells: int, strid
         if is_quick and not _may_pass_bar(scanner, cells[:n_cells], masses, missing_left - 1):
             continue
         gain = score_cuts(scanner, cells, n_cells, stride, missing_left == 1)
-        if gain > best.gain:
+        wins_tie = gain == best.gain and feature < best.feature and not scanner.keeps_ties
+        if gain > best.gain or wins_tie:
             best.feature, best.cut, best.gain = feature, best_cut(scanner), gain
-            left_mass = mass_of(cell_format, masses[best.cut])
-            left_is_heavier = 2 * left_mass >= mass_of(cell_format, masses[n_cells - 1])
-            best.missing_left = missing_left == 1 if has_missing else left_is_heavier
+            best.left_share = left_share(cell_format, masses[:n_cells], best.cut, missing_left == 1)
+            best.missing_left = missing_left == 1 if has_missing else best.left_share >= 0.5
             best.is_categorical, improved = False, True
             best.middle = scanner.middles[best.cut] if scanner.is_bounded else 0.0
             raise_bar(scanner)

@@ -1,13 +1,11 @@
 """Splits between bins that are proposed anew for each tree."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.data.binning import search_tables
 from stagewise.data.features import Features
-from stagewise.grow.finder import Router
+from stagewise.grow.finder import Router, TrainingRows
 from stagewise.grow.gradients import Gradients
 from stagewise.grow.histogram_finder import HistogramFinder
 from stagewise.grow.proposals import Proposals
@@ -18,19 +16,12 @@ from stagewise.runtime.threads import Team
 
 
 class SketchFinder(HistogramFinder):
-    def __init__(
-        self,
-        features: Features,
-        rows: NDArray[np.int32] | None,
-        n_levels: NDArray[Any],
-        settings: TreeSettings,
-        width: int,
-        team: Team,
-    ) -> None:
+    def __init__(self, train: TrainingRows, settings: TreeSettings, team: Team) -> None:
+        features, rows, n_levels = train.features, train.rows, train.n_levels
         self._features, self._rows = features, rows
         self._proposals = Proposals(features, rows, n_levels, settings.max_bins, team)
         most_edges = self._proposals.all_edges()
-        super().__init__(features, rows, n_levels, settings, width, team, most_edges)
+        super().__init__(train, settings, team, most_edges)
         self._last_hessian = np.empty(0, np.float32)
 
     def grow(self, gradients: Gradients, key: int) -> GrowingTree:
@@ -43,6 +34,7 @@ class SketchFinder(HistogramFinder):
             self._last_hessian = gradients.hessian.copy()
             self._binning.tables[:] = search_tables(self._proposals.propose(gradients.hessian))
             self._bins.fill(self._features, self._rows, self._binning, self._team)
+            self._packs.fill(self._team)
 
     def router_for(self, features: Features, rows: NDArray[np.int32] | None) -> Router:
         return ValueRouter(self.tree, features, rows, self._team)

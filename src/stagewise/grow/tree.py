@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.grow.settings import TreeSettings
-from stagewise.grow.sweep import BIN_SET_BYTES
 from stagewise.model.trees import LEAF
 from stagewise.runtime.kernels import inline, kernel
+from stagewise.runtime.random import random_bits
 from stagewise.runtime.spans import F64, U8
 from stagewise.runtime.structs import Struct
 from stagewise.runtime.vector_memory import load, store
@@ -16,6 +16,7 @@ from stagewise.runtime.vector_memory import load, store
 DEPTHWISE, LEAFWISE, OBLIVIOUS = range(3)
 _GROWTHS = {"depthwise": DEPTHWISE, "leafwise": LEAFWISE, "oblivious": OBLIVIOUS}
 MAX_OBLIVIOUS_DEPTH = 16
+BIN_SET_BYTES = 32
 _NO_LIMIT = 2**31 - 1
 
 NODE = np.dtype(
@@ -24,6 +25,7 @@ NODE = np.dtype(
         ("left", np.int32),  # 0 at a leaf; the right child follows the left one
         ("depth", np.int32),
         ("slot", np.int32),  # the leaf's number: a left child takes over its parent's
+        ("path", np.uint32),  # a hash of the turns that lead here, which keys the node's draws
         ("is_open", np.bool_),  # the limits allow a split, so the node is to be searched
         # The best split that the search found:
         ("is_categorical", np.bool_),
@@ -33,6 +35,7 @@ NODE = np.dtype(
         ("threshold", np.float64),
         ("gain", np.float64),
         ("middle", np.float64),  # between the sides' values, where a monotone constraint needs it
+        ("left_share", np.float64),  # of the node's hessian
         # Known once the tree is complete:
         ("weight", np.float64),
     ],
@@ -55,7 +58,12 @@ class GrowingTree(Struct):
     max_leaves: int
 
     def __init__(
-        self, settings: TreeSettings, n_rows: int, width: int, has_categories: bool
+        self,
+        settings: TreeSettings,
+        n_rows: int,
+        width: int,
+        has_categories: bool,
+        spare_leaves: int = 0,
     ) -> None:
         self.has_categories = has_categories
         self.set_words = BIN_SET_BYTES // 4  # of each set of levels, that the model keeps
@@ -68,6 +76,7 @@ class GrowingTree(Struct):
             self.max_leaves = min(limit, max(n_rows // settings.min_samples_leaf, 1))
         if self.growth == LEAFWISE and not settings.max_leaf_nodes:
             self.growth = DEPTHWISE  # the same tree, with no search for the best leaf
+        self.max_leaves += spare_leaves
         self.nodes = np.zeros(2 * self.max_leaves - 1, NODE)
         self.node_bytes = self.nodes.view(np.uint8)  # records are slow to slice and copy
         self.bin_sets = np.zeros(len(self.nodes) * BIN_SET_BYTES, np.uint8)
@@ -95,17 +104,28 @@ def add_node(tree: GrowingTree, parent: int, depth: int, slot: int) -> None:
     node = tree.nodes[tree.n_nodes]
     node.parent, node.left, node.depth, node.slot = parent, 0, depth, slot
     node.feature, node.gain, node.is_open = LEAF, 0.0, depth < tree.max_depth
+    node.path = random_bits(tree.nodes[parent].path, 1 + (tree.n_nodes & 1)) if depth else 0
     tree.n_nodes += 1
 
 
+@inline
+def bin_set_of(tree: Any, index: int) -> U8:
+    return tree.bin_sets[index * BIN_SET_BYTES :]
+
+
 @kernel
-def copy_split(source: Nodes, source_set: U8, tree: GrowingTree, index: int) -> None:
-    split, node = source[0], tree.nodes[index]
+def copy_split(source: Nodes, source_set: U8, target: Nodes, target_set: U8) -> None:
+    split, node = source[0], target[0]
     node.feature, node.cut, node.threshold = split.feature, split.cut, split.threshold
     node.is_categorical, node.missing_left = split.is_categorical, split.missing_left
-    node.gain, node.middle = split.gain, split.middle
+    node.gain, node.middle, node.left_share = split.gain, split.middle, split.left_share
     if split.is_categorical:
-        store(tree.bin_sets, index * BIN_SET_BYTES, load(source_set, 0, BIN_SET_BYTES))
+        store(target_set, 0, load(source_set, 0, BIN_SET_BYTES))
+
+
+@inline
+def take_split(tree: Any, index: int, source: Nodes, source_set: U8) -> None:
+    copy_split(source, source_set, tree.nodes[index:], bin_set_of(tree, index))
 
 
 @inline

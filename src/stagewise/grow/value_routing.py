@@ -5,8 +5,7 @@ from numpy.typing import NDArray
 
 from stagewise.data.binning import MAX_BINS, MISSING_BIN, FeatureReader
 from stagewise.data.features import Features
-from stagewise.grow.sweep import BIN_SET_BYTES
-from stagewise.grow.tree import GrowingTree, in_bin_set
+from stagewise.grow.tree import BIN_SET_BYTES, GrowingTree, in_bin_set
 from stagewise.runtime.kernels import inline, kernel
 from stagewise.runtime.spans import I32, span_at
 from stagewise.runtime.structs import Struct

@@ -9,7 +9,8 @@ from typing import Annotated, Any, ClassVar, TypeVar, get_origin
 
 import numpy as np
 from numba import types
-from numba.core.imputils import lower_getattr_generic, lower_setattr_generic
+from numba.core.imputils import lower_cast, lower_getattr_generic, lower_setattr_generic
+from numba.core.typeconv import Conversion
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import infer_getattr, models, register_model
 
@@ -43,6 +44,32 @@ class Task:
         return Task(self.words[0], weakref.proxy(self._struct))
 
 
+class PythonTask(Task):
+    """A task that takes the GIL and calls `function(index)`, which a kernel cannot interrupt.
+
+    After an exception it does nothing, until `raise_error` passes that on.
+    """
+
+    __slots__ = ("_errors",)
+
+    def __init__(self, function: Callable[[int], None]) -> None:
+        errors: list[BaseException] = []
+
+        def call(result: Any, exception: Any, struct: Any, index: int) -> None:
+            try:
+                if not errors:
+                    function(index)
+            except BaseException as error:
+                errors.append(error)
+
+        self._struct, self._errors = _TaskFunction(call), errors
+        self.words = (ctypes.cast(self._struct, ctypes.c_void_p).value or 0, 0)
+
+    def raise_error(self) -> None:
+        if self._errors:
+            raise self._errors.pop()
+
+
 class TaskType(types.Type):
     def __init__(self) -> None:
         super().__init__("task")
@@ -55,8 +82,8 @@ class _TaskModel(models.StructModel):
 
 
 class StructType(types.Type):
-    def __init__(self, name: str, fields: dict[str, tuple[int, "Passing"]]) -> None:
-        self.fields = fields
+    def __init__(self, name: str, fields: dict[str, tuple[int, "Passing"]], base: Any) -> None:
+        self.fields, self.base = fields, base
         self.layout = [(field, passing.layout) for field, (_, passing) in fields.items()]
         super().__init__(name)
 
@@ -64,8 +91,20 @@ class StructType(types.Type):
     def key(self) -> Any:
         return self.name, str(self.layout)
 
+    def can_convert_to(self, context: Any, other: Any) -> Any:
+        """A struct starts with the fields of its base class, so it can stand for that."""
+        is_base = self.base is not None and (
+            self.base == other or self.base.can_convert_to(context, other)
+        )
+        return Conversion.safe if is_base else None
+
 
 register_model(StructType)(models.OpaqueModel)
+
+
+@lower_cast(StructType, StructType)
+def _as_base(context: Any, builder: Any, own: StructType, base: StructType, address: Any) -> Any:
+    return address
 
 
 class Structs(list[_Member]):
@@ -142,7 +181,7 @@ class Struct:
     empty. Kernels may assign to the numbers. Other attributes are ordinary Python ones.
     """
 
-    numba_type: ClassVar[StructType] = StructType("Struct", {})
+    numba_type: ClassVar[StructType] = StructType("Struct", {}, None)
     _n_words: ClassVar[int] = 0
     address: int
 
@@ -157,7 +196,7 @@ class Struct:
             else:
                 setattr(cls, name, _ObjectField(name, cls._n_words, passing))
             cls._n_words += len(passing.c_types)
-        cls.numba_type = StructType(cls.__qualname__, fields)
+        cls.numba_type = StructType(cls.__qualname__, fields, cls.numba_type)
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Any:
         struct = super().__new__(cls)

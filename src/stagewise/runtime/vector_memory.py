@@ -129,6 +129,17 @@ def lookup(site: Site, table: Any, indices: Any) -> Any:
     return concatenate(site, parts)
 
 
+@primitive(lambda table, indices: VectorType(table.item, indices.lanes))
+def permute(site: Site, table: Any, indices: Any) -> Any:
+    """`table[indices]` within vectors. One instruction only where each fills one register."""
+    builder = site.builder
+    result = site.context.get_value_type(site.result)(ir.Undefined)
+    for lane in map(INT32, range(site.result.lanes)):
+        entry = builder.extract_element(table, builder.extract_element(indices, lane))
+        result = builder.insert_element(result, entry, lane)
+    return result
+
+
 @primitive(types.none)
 def transpose_lines(site: Site, source: Any, stride: Any, target: Any, run: Any) -> None:
     """Transpose a square whose rows each fill a cache line, from one stride to another."""

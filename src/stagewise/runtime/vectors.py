@@ -253,6 +253,29 @@ def repeat_last(site: Site, vector: Any) -> Any:
     return shuffle(site, vector, vector, [site.result.lanes - 1] * site.result.lanes)
 
 
+@primitive(lambda vector, start, step, lanes: VectorType(vector.item, lanes.literal_value))
+def pick(site: Site, vector: Any, *constants: Any) -> Any:
+    """`pick(vector, 1, 2, 8)`: eight lanes, from lane 1 on in steps of 2."""
+    start, step, lanes = (kind.literal_value for kind in site.types[1:])
+    return shuffle(site, vector, vector, list(range(start, start + step * lanes, step)))
+
+
+@primitive(lambda first, second: VectorType(first.item, 2 * first.lanes))
+def interleave(site: Site, first: Any, second: Any) -> Any:
+    lanes = site.types[0].lanes
+    return shuffle(site, first, second, [at // 2 + at % 2 * lanes for at in range(2 * lanes)])
+
+
+@primitive(lambda vector, dtype: _repacked(vector, dtype.dtype))
+def repack(site: Site, vector: Any, dtype: Any) -> Any:
+    """The same bits as lanes of another width, the lowest first."""
+    return site.builder.bitcast(vector, site.context.get_value_type(site.result))
+
+
+def _repacked(vector: VectorType, item: Any) -> VectorType:
+    return VectorType(item, vector.lanes * vector.item.bitwidth // item.bitwidth)
+
+
 def _fold(site: Site, vector: Any, combine: Any) -> Any:
     """Combines the lanes in one fixed order, so that float sums agree on every processor."""
     half = site.types[0].lanes // 2

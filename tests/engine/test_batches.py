@@ -1,0 +1,99 @@
+"""Threads, workers, packs and trial trees change how splits are found, and never which."""
+
+import numpy as np
+import pytest
+from workers import ThreadCollective, fit_on_workers, layouts
+
+import stagewise as sw
+from stagewise.data.packs import group_features
+from stagewise.grow import gradients as gradients_module
+from stagewise.grow.gradients import Gradients
+from stagewise.runtime.threads import Team
+
+SHAPES = [
+    {"growth": "leafwise", "max_leaf_nodes": 40, "max_features": 0.6},
+    {"growth": "leafwise", "max_leaf_nodes": 2},
+    {"growth": "leafwise", "max_leaf_nodes": 200, "min_samples_leaf": 3},
+    {"growth": "leafwise", "max_leaf_nodes": 300, "min_samples_leaf": 3, "subsample": 0.7},
+    {"growth": "leafwise", "max_leaf_nodes": 20, "max_depth": 5, "monotonic_cst": {0: 1}},
+    {"growth": "depthwise", "max_depth": 8, "max_leaf_nodes": 0, "min_samples_leaf": 1},
+    {"growth": "depthwise", "max_depth": 11, "max_leaf_nodes": 0, "subsample": 0.7},
+    {"growth": "oblivious", "max_depth": 5, "max_leaf_nodes": 0, "categorical_features": None},
+]
+
+
+def table(n_rows):
+    rng = np.random.default_rng(n_rows)
+    few = [rng.integers(count, size=n_rows) for count in (1, 2, 2, 3, 5, 6, 13, 30)]
+    X = np.column_stack([rng.normal(size=(n_rows, 3)), *few, few[3]])
+    y = X[:, 0] * X[:, 4] + np.sin(X[:, 1:] @ rng.normal(size=11) / 5) + rng.normal(size=n_rows)
+    for column in (1, 5, 8):
+        X[:50][rng.random(50) < 0.5, column] = np.nan  # only the first worker has gaps
+    return X, y
+
+
+def estimator(shape, **parameters):
+    plain = {"preset": "lightgbm", "n_estimators": 4, "categorical_features": [7, 9], "n_jobs": 1}
+    return sw.BoostingRegressor(**plain | shape | parameters)
+
+
+def assert_same_trees(first, second):
+    for name in ("feature", "threshold", "missing_left", "value", "weight", "category_words"):
+        np.testing.assert_array_equal(getattr(first.trees, name), getattr(second.trees, name))
+
+
+@pytest.mark.parametrize("n_rows", [1500, 12_001])
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_threads_and_workers_grow_the_trees_of_a_search_without_packs_or_marks(shape, n_rows):
+    X, y = table(n_rows)
+    expected = estimator(shape, bundle_features=True).fit(X, y).model_
+    for n_jobs in (1, 3):
+        assert_same_trees(estimator(shape, n_jobs=n_jobs).fit(X, y).model_, expected)
+    for sizes, owners in layouts(n_rows):
+        for outcome in fit_on_workers(estimator(shape), X, y, sizes, owners):
+            assert_same_trees(outcome.model, expected)
+
+
+@pytest.mark.parametrize("shape", SHAPES[2:4], ids=str)
+def test_training_rows_end_in_the_leaves_that_the_model_predicts(shape):
+    X, y = table(5000)
+    model = estimator(shape, n_jobs=2, early_stopping=False).fit(X, y, X_val=X, y_val=y)
+    loss = 0.5 * np.mean((model.predict(X) - y) ** 2)
+    assert [model.history_[kind][-1] for kind in ("train", "validation")] == pytest.approx(
+        [loss, loss], rel=1e-9
+    )
+
+
+def test_every_feature_is_in_one_pack_whose_codes_fit():
+    radices = np.random.default_rng(0).choice([1, 2, 3, 7, 16, 100, 256], 200)
+    packs = group_features(radices.tolist(), 256)
+    assert sorted(feature for pack in packs for feature in pack) == [*range(200)]
+    assert max(radices[pack].prod() for pack in packs) <= 256
+    assert len(packs) < 1.2 * np.log2(radices).sum() / 8
+
+
+def test_a_sum_at_the_edge_of_a_step_gives_one_bound_in_every_order():
+    rng = np.random.default_rng(0)
+    hessian = rng.random(4000).astype(np.float32)
+    hessian[0] = 1
+    hessian[1:] *= (1024 / gradients_module._MARGIN - 1) / hessian[1:].sum(dtype=np.float64)
+    bounds = set()
+    for _ in range(50):
+        own = rng.permutation(hessian)
+        gradients = Gradients(own, own, own[:0], True, Team(1))
+        gradients.measure()
+        bounds.add((gradients.gradient_bound, gradients.hessian_bound))
+    assert len(bounds) == 1
+
+
+def test_an_error_in_an_exchange_of_histograms_ends_the_fit(monkeypatch):
+    add = ThreadCollective.add
+
+    def fail_on_histograms(collective, counts):
+        if counts.ndim == 3:
+            raise ConnectionError("lost")
+        add(collective, counts)
+
+    monkeypatch.setattr(ThreadCollective, "add", fail_on_histograms)
+    with pytest.raises(ConnectionError, match="lost"):
+        fit_on_workers(estimator({}), *table(300), [100, 200], [0, 1])
