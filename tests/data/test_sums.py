@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from workers import layouts, on_workers
 
-from stagewise.data.sums import mean, summable, total
+from stagewise.data.sums import mean, summable, total, totals_by
 
 
 def awkward(seed, scale):
@@ -42,6 +42,15 @@ def test_summable_values_add_up_without_rounding():
     rounded = summable(values)
     assert np.abs(rounded - values).max() < 1e-11
     assert np.cumsum(rounded)[-1] == np.cumsum(rounded[::-1])[-1] == math.fsum(rounded)
+
+
+def test_each_groups_total_keeps_its_own_precision():
+    groups = np.arange(1003) % 3
+    values = np.random.default_rng(2).random(1003) * 1e-40**groups
+    alone = totals_by(groups, values, 3).tolist()
+    assert alone == pytest.approx(np.bincount(groups, values), rel=1e-12, abs=0)
+    for own in on_workers(lambda s, at: totals_by(groups[at], values[at], 3, s), *layouts(1003)[1]):
+        assert own.tolist() == alone
 
 
 def test_workers_fail_when_one_raises_or_falls_out_of_step():

@@ -43,11 +43,11 @@ def mean(values: Array, weight: Array | None = None, spread: Spread = ALONE) -> 
 
 def totals_by(groups: Array, values: Array, count: int, spread: Spread = ALONE) -> Array:
     """Each group's, from values made summable by the group's own largest."""
-    sizes = np.zeros(count)
-    np.maximum.at(sizes, groups, np.abs(values))
+    values, (sizes, sums) = np.ascontiguousarray(values, np.float64), np.zeros((2, count))
+    _find_largest(groups, values, sizes)
     most = spread.max(sizes) * spread.count(len(values))
-    shifts = np.ldexp(3.0, np.frexp(most)[1])[groups]
-    return spread.sum(np.bincount(groups, values + shifts - shifts, count))
+    _add_rounded(groups, values, np.ldexp(3.0, np.frexp(most)[1]), sums)
+    return spread.sum(sums)
 
 
 def summable(values: Array, spread: Spread = ALONE) -> NDArray[np.float64]:
@@ -56,7 +56,8 @@ def summable(values: Array, spread: Spread = ALONE) -> NDArray[np.float64]:
     Each moves by about 2⁻⁵² of the total of their sizes.
     """
     shift = rounding_shift(total(np.abs(values), spread))
-    return np.add(values, shift, dtype=np.float64) - shift
+    rounded = np.add(values, shift, dtype=np.float64)
+    return np.subtract(rounded, shift, out=rounded)
 
 
 def rounding_shift(most: float) -> float:
@@ -101,3 +102,16 @@ def _add_fields(values: F64, sums: I64) -> int:
         low += convert(convert(rest, np.int32), np.int64)
     sums[0], sums[1], sums[2] = lane_sum(high), lane_sum(middle), lane_sum(low)
     return place
+
+
+@kernel
+def _find_largest(groups: I64, values: F64, sizes: F64) -> None:
+    for at in range(len(values)):
+        if abs(values[at]) > sizes[groups[at]]:
+            sizes[groups[at]] = abs(values[at])
+
+
+@kernel
+def _add_rounded(groups: I64, values: F64, shifts: F64, sums: F64) -> None:
+    for at in range(len(values)):
+        sums[groups[at]] += values[at] + shifts[groups[at]] - shifts[groups[at]]

@@ -144,6 +144,7 @@ class RankedRows(ScoredRows):
 
     def validate(self) -> None:
         """Each group has a loss of its own already, and lies in one process."""
+        self.validates, self.row_losses = True, self.block_losses
 
 
 def has_order(target: Array, groups: Array) -> Array:

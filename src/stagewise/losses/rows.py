@@ -68,15 +68,16 @@ class ScoredRows(Struct):
         self.scores += base[:, None]
         self.n_lanes = team.lanes_for(n_rows, SUM_BLOCK)
         self.block_losses = np.zeros(-(-n_rows // SUM_BLOCK))
-        self.row_losses = np.empty(0)
+        self.validates, self.row_losses = False, np.empty(0)
 
     def validate(self) -> None:
         """From now on the mean loss has the same bits however the rows are spread."""
-        self.row_losses = np.zeros(self.n_rows)
+        self.validates, self.row_losses = True, np.zeros(self.n_rows)
 
     def mean_loss(self) -> float:
-        losses = self.row_losses if len(self.row_losses) else self.block_losses
-        return total(losses, self.spread) / self.total_weight
+        if self.validates:
+            return total(self.row_losses, self.spread) / self.total_weight
+        return self.spread.sum(float(self.block_losses.sum())) / self.total_weight
 
     @cached_property
     def by_output(self) -> list["ScoredRows"]:
@@ -86,7 +87,7 @@ class ScoredRows(Struct):
             view = ScoredRows.__new__(ScoredRows)
             for name in ("team", "n_rows", "weight", "total_weight", "n_lanes", "block_losses"):
                 setattr(view, name, getattr(self, name))
-            for name in ("spread", "is_weighted", "row_losses"):
+            for name in ("spread", "is_weighted", "validates", "row_losses"):
                 setattr(view, name, getattr(self, name))
             for name in ("scores", "gradient", "hessian"):
                 setattr(view, name, getattr(self, name)[output : output + 1])
