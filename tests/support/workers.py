@@ -86,7 +86,9 @@ def own_dataset(data, spread, rows):
     return replace(own, features=data.features.take(rows), rows=None, spread=spread)
 
 
-def fit_on_workers(estimator, X, y, sizes, owners, sample_weight=None, validation=(None,) * 3):
+def fit_on_workers(
+    estimator, X, y, sizes, owners, sample_weight=None, validation=(None,) * 3, earlier=None
+):
     """Each worker's `Outcome`, for a problem that is read here and then dealt out."""
     chosen, losses = estimator._chosen_parameters(), estimator._losses
     problem = read_problem(
@@ -106,6 +108,6 @@ def fit_on_workers(estimator, X, y, sizes, owners, sample_weight=None, validatio
             held_rows = np.arange(counts[spread.own].sum())
             own["validation"] = own_dataset(held, replace(spread, sizes=counts), held_rows)
         with Team(1) as team:
-            return Plan.make(replace(problem, **own), losses, chosen, None).carry_out([], team)
+            return Plan.make(replace(problem, **own), losses, chosen, earlier).carry_out([], team)
 
     return on_workers(fit, sizes, owners)

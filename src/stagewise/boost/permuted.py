@@ -36,7 +36,7 @@ class PermutedWorkspace(MemoryWorkspace):
         forms = [replace(train, features=own) for own in train.other_forms]
         finders, self._turn = [make_finder(form, settings, team) for form in forms], _Turn()
         self._trees = [finder.tree for finder in finders]
-        self._tree = tree = GrowingTree(settings, len(train), 1, finders[0].tree.has_categories)
+        self._tree = tree = GrowingTree(settings, train.count, 1, finders[0].tree.has_categories)
         for own in self._trees:
             own.nodes, own.bin_sets = tree.nodes, tree.bin_sets
         first = _Member(tree, finders, train, self._turn)

@@ -10,6 +10,7 @@ from stagewise.boost.dataset import Dataset
 from stagewise.boost.leaves import LeafRule, newton_step, set_leaves
 from stagewise.boost.memory_workspace import MemoryWorkspace
 from stagewise.boost.settings import Settings
+from stagewise.data.sums import rounding_shift
 from stagewise.grow.gradients import Gradients
 from stagewise.grow.tree import GrowingTree, count_leaves
 from stagewise.losses.base import Loss
@@ -30,7 +31,8 @@ class _Shared(Struct):
     slots: I32
     rule: LeafRule
     n_lanes: int
-    sums: F64  # by lane, then by slot: the gradient and the hessian
+    shift: float  # which makes derivatives summable
+    sums: F64  # by class, then by slot: the gradient and the hessian
 
 
 class SharedTreeWorkspace(MemoryWorkspace):
@@ -39,7 +41,7 @@ class SharedTreeWorkspace(MemoryWorkspace):
     ) -> None:
         super().__init__(train, validation, loss, settings, team)
         self.outputs, rows, searched = range(1), self._train.rows, self._finder.tree
-        tree = GrowingTree(settings, rows.n_rows, rows.n_outputs, searched.has_categories)
+        tree = GrowingTree(settings, train.count, rows.n_outputs, searched.has_categories)
         tree.nodes, tree.node_bytes = searched.nodes, searched.node_bytes
         tree.bin_sets = searched.bin_sets
         for update in filter(None, (self._train, self._validation)):
@@ -53,7 +55,7 @@ class SharedTreeWorkspace(MemoryWorkspace):
             slots=self._finder.router.slots,
             rule=self._leaf_rule,
             n_lanes=n_lanes,
-            sums=np.zeros(n_lanes * 2 * tree.max_leaves),
+            sums=np.zeros(rows.n_outputs * 2 * tree.max_leaves),
         )
 
     def grow(self, output: int, key: int) -> GrowingTree:
@@ -65,10 +67,16 @@ class SharedTreeWorkspace(MemoryWorkspace):
         return shared.tree
 
     def solve_leaves(self, tree: GrowingTree, output: int) -> None:
+        shared = self._shared
         self._finder.router.route()
         # This gives the nodes their weights, and missing values their directions.
-        set_leaves(self._leaf_rule, self._finder.tree, self._leaf_sums.add_up(self._shared.mixed))
-        run_lanes(self._team, _step_classes.bind(self._shared), self._shared.n_lanes)
+        set_leaves(
+            self._leaf_rule, self._finder.tree, mixed := self._leaf_sums.add_up(shared.mixed)
+        )
+        # No row's derivative exceeds its weight.
+        shared.shift = rounding_shift(mixed.reshape(-1, 3)[: count_leaves(tree), 2].sum())
+        run_lanes(self._team, _add_classes.bind(shared), shared.n_lanes)
+        _step_classes(shared, shared.rows.spread.sum(shared.sums))
 
 
 @kernel
@@ -91,18 +99,25 @@ def _mix_classes(shared: _Shared, lane: int) -> None:
 
 
 @kernel
-def _step_classes(shared: _Shared, lane: int) -> None:
-    """A thread takes whole classes, so its float sums have one order."""
-    rows, tree, slots = shared.rows, shared.tree, shared.slots
-    sums = shared.sums[lane * 2 * tree.max_leaves :]
+def _add_classes(shared: _Shared, lane: int) -> None:
+    rows, slots, shift, size = shared.rows, shared.slots, shared.shift, 2 * shared.tree.max_leaves
     first, stop = share(rows.n_outputs, lane, shared.n_lanes, 1)
     for output in range(first, stop):
         gradient = of_output(rows, rows.gradient, output)
         hessian = of_output(rows, rows.hessian, output)
+        sums = shared.sums[output * size :]
+        for at in range(size):
+            sums[at] = 0.0
         for row in range(rows.n_rows):
             own = sums[2 * slots[row] :]
-            own[0], own[1] = own[0] + gradient[row], own[1] + hessian[row]
+            own[0] += gradient[row] + shift - shift
+            own[1] += hessian[row] + shift - shift
+
+
+@kernel
+def _step_classes(shared: _Shared, sums: F64) -> None:
+    tree = shared.tree
+    for output in range(tree.width):
         for slot in range(count_leaves(tree)):
-            step = newton_step(shared.rule, sums[2 * slot], sums[2 * slot + 1])
-            tree.values[slot * tree.width + output] = step
-            sums[2 * slot] = sums[2 * slot + 1] = 0.0
+            own = sums[2 * (output * tree.max_leaves + slot) :]
+            tree.values[slot * tree.width + output] = newton_step(shared.rule, own[0], own[1])

@@ -114,7 +114,7 @@ def _refuse_changes(problem: Problem, earlier: Outcome, parameters: dict[str, An
     for name in ("offset_column", "exposure_column"):
         if getattr(earlier.model, name) != problem.shift_columns.get(name):
             raise ValueError(f"The model was fitted with another {name}. Set it again, {_OR_ANEW}")
-    n_columns = problem.train.target[0].size
+    n_columns = math.prod(problem.train.target.shape[1:])
     is_by_column = problem.classes is None and earlier.model.link != "sorted"
     if n_columns != (trees.n_outputs if is_by_column else 1):
         raise ValueError(f"y has another number of columns than the model. Correct it, {_OR_ANEW}")
@@ -141,7 +141,7 @@ def _splits_levels_into_sets(model: Model) -> bool:
 
 def _starts_at(base: NDArray[Any], train: Dataset, trainer: Trainer) -> bool:
     classes = trainer.problem.classes
-    if classes is not None and len(np.unique(train.target)) < len(classes):
+    if classes is not None and len(train.spread.union(np.unique(train.target))) < len(classes):
         return False  # and the best constant is not finite
     return np.array_equal(starting_scores(train, trainer.loss), base)
 
