@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 from workers import on_workers
 
 import stagewise as sw
-from stagewise.data import scratch
+from stagewise.data import packs, scratch
 from stagewise.data.files import table as table_module
 from stagewise.estimators.problem import read_problem
 
@@ -21,6 +21,8 @@ N = 1500
 @pytest.fixture(autouse=True)
 def _small_batches(monkeypatch):
     monkeypatch.setattr(table_module, "_SLICE_CELLS", 3000)
+    monkeypatch.setattr(table_module, "_TEXT_CELLS", 3000)
+    monkeypatch.setattr(packs, "_MAPPED_ROWS", 512)
     monkeypatch.setattr(table_module, "_LEAST_SLICE_ROWS", 1)
 
 

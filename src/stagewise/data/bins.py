@@ -16,6 +16,7 @@ from stagewise.data.binning import (
     search_tables,
 )
 from stagewise.data.features import Features
+from stagewise.data.scratch import drop_pages
 from stagewise.runtime.kernels import kernel
 from stagewise.runtime.spans import F64, I32, I64, U8, Bools
 from stagewise.runtime.structs import Struct
@@ -57,7 +58,9 @@ class Bins(Struct):
         self.n_features = features.n_features
         # Whole blocks can be read, and no stride is a power of two, whose rows share cache sets.
         self.column_stride = -(-self.n_rows // _BLOCK) * _BLOCK + 64
-        self.by_column = features.allocate(self.column_stride * self.n_features)
+        # A tree reads only some of the columns but all of their packs, so those come first.
+        size = self.column_stride * self.n_features
+        self.by_column = features.allocate(size, spare=size)
         self.has_missing = np.zeros(self.n_features, np.bool_)
         self.fill(features, rows, binning, team)
 
@@ -81,6 +84,7 @@ class Bins(Struct):
             )
             run_lanes(team, _bin_rows.bind(job), n_lanes)
             first_row += n_rows
+            drop_pages(self.by_column)
 
 
 class _BinJob(Struct):

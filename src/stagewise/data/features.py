@@ -71,9 +71,9 @@ class Features:
             if own is None or len(own):
                 yield Features([*map(stretch.read, self.blocks)], stop - start), own
 
-    def allocate(self, n_bytes: int) -> NDArray[np.uint8]:
+    def allocate(self, n_bytes: int, spare: int = 0) -> NDArray[np.uint8]:
         """Aligned zeros for their bins, which may lie in a file if the features do."""
-        return (self._unread[0].source.allocate if self._unread else in_memory)(n_bytes)
+        return (self._unread[0].source.allocate if self._unread else in_memory)(n_bytes, spare)
 
     def columns(self) -> list[NDArray[Any]]:
         """Each feature: a view, or for a sparse block a copy with its zeros written out."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from stagewise.data.bins import Binning, Bins
 from stagewise.data.features import Features
+from stagewise.data.scratch import drop_pages, is_mapped
 from stagewise.runtime.kernels import kernel
 from stagewise.runtime.spans import I64, U8, aligned_zeros
 from stagewise.runtime.structs import Struct
@@ -14,6 +15,7 @@ from stagewise.runtime.vector_memory import load, store, store_within
 from stagewise.runtime.vectors import convert, minimum, repack, splat
 
 _BLOCK = 512
+_MAPPED_ROWS = 2**17
 _GROUP = 8  # packs, whose bytes for a row are written as one word
 
 
@@ -29,6 +31,8 @@ class Packs(Struct):
     lowest_bins: I64  # by member: the bin of digit 0
     radices: I64
     bins: Bins
+    first_row: int  # of those that are being filled
+    n_filled: int
     n_lanes: int
     blocks: U8  # by lane, then by row, then by pack of a group
 
@@ -51,7 +55,12 @@ class Packs(Struct):
         self.fill(team)
 
     def fill(self, team: Team) -> None:
-        run_lanes(team, _pack_rows.bind(self), self.n_lanes)
+        n_rows, columns = self.bins.n_rows, self.bins.by_column
+        step = _MAPPED_ROWS if is_mapped(columns) else max(n_rows, 1)
+        for first in range(0, n_rows, step):
+            self.first_row, self.n_filled = first, min(step, n_rows - first)
+            run_lanes(team, _pack_rows.bind(self), self.n_lanes)
+            drop_pages(columns)
 
 
 def group_features(radices: list[int], most_codes: int) -> list[list[int]]:
@@ -70,7 +79,8 @@ def group_features(radices: list[int], most_codes: int) -> list[list[int]]:
 @kernel
 def _pack_rows(packs: Packs, lane: int) -> None:
     block = packs.blocks[lane * _BLOCK * _GROUP :]
-    first, stop = share(packs.bins.n_rows, lane, packs.n_lanes, _BLOCK)
+    first, stop = share(packs.n_filled, lane, packs.n_lanes, _BLOCK)
+    first, stop = first + packs.first_row, stop + packs.first_row
     for start in range(first, stop, _BLOCK):
         count = minimum(_BLOCK, stop - start)
         codes = packs.codes[start * packs.stride : (start + count) * packs.stride]

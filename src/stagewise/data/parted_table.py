@@ -111,8 +111,8 @@ class PartedTable(Table):
     def take(self, is_kept: NDArray[np.bool_]) -> "PartedTable":
         survey, cursor = _Survey(), _Cursor(is_kept)
         for place, part in sorted(self._parts.own.items()):
-            for batch in part.batches():
-                survey = survey.merged(_survey(place, part, cursor.kept_of(Table(batch.X)), ()))
+            for X in part.columns(self.names or ()):
+                survey = survey.merged(_survey(place, part, cursor.kept_of(Table(X)), ()))
         survey = self._parts.collective.combine(survey, _Survey.merged)
         survey.header = _Header(self.names, self.named, self.n_columns, ())
         return PartedTable(self._parts, survey, is_kept)

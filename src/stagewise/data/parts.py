@@ -24,10 +24,11 @@ class Part:
     label = "a part of X"
 
     def batches(self) -> Iterable[Batch]:
+        """Read once, to learn from. Floats of X may stand as zeros, unless all are gaps."""
         raise NotImplementedError
 
     def columns(self, names: Sequence[str]) -> Iterable[Any]:
-        """Tables of the same rows, with at least these columns of X."""
+        """Tables of the same rows, with at least these columns of X, as they are."""
         return (batch.X for batch in self.batches())
 
 
@@ -47,7 +48,7 @@ class Parts:
     n_parts: int
     collective: Collective = field(default_factory=Collective)
     target_name: str | None = None
-    allocate: Callable[[int], NDArray[np.uint8]] = in_memory  # zeroed bytes for the bins
+    allocate: Callable[[int, int], NDArray[np.uint8]] = in_memory  # as `Scratch` does
 
 
 class UnreadTable:

@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,8 +28,9 @@ class Scratch:
         self._maps: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
         self._notes: IO[bytes] | None = None
 
-    def allocate(self, n_bytes: int) -> NDArray[np.uint8]:
-        if n_bytes <= self._room:
+    def allocate(self, n_bytes: int, spare: int = 0) -> NDArray[np.uint8]:
+        """In memory if that leaves `spare` bytes for what needs it more."""
+        if n_bytes + spare <= self._room or not n_bytes:
             self._room -= n_bytes
             zeros = in_memory(n_bytes)
             weakref.finalize(zeros.base, self._give_back, n_bytes)
@@ -78,6 +79,16 @@ class Scratch:
                 f"{self._folder} has no room for {what}. Free some space, or name a folder on "
                 "another disk with temp_dir or the variable TMPDIR",
             ) from None
+
+
+def is_mapped(array: NDArray[np.uint8]) -> bool:
+    return isinstance(array.base, memoryview)
+
+
+def drop_pages(array: NDArray[np.uint8]) -> None:
+    """Leaves a mapped array's contents to the system's cache, until they are next used."""
+    if isinstance(array.base, memoryview) and hasattr(mmap, "MADV_DONTNEED"):
+        cast(mmap.mmap, array.base.obj).madvise(mmap.MADV_DONTNEED)
 
 
 def _reserve(file: IO[bytes], n_bytes: int) -> None:

@@ -11,7 +11,7 @@ from stagewise.data.cells import Cells
 from stagewise.data.columns import Column
 
 
-def in_memory(n_bytes: int) -> NDArray[np.uint8]:
+def in_memory(n_bytes: int, spare: int = 0) -> NDArray[np.uint8]:
     from stagewise.runtime.spans import aligned_zeros  # a file is read while Numba is imported
 
     return aligned_zeros(n_bytes, np.uint8)
@@ -37,7 +37,7 @@ class Stretch:
 
 class Source(Protocol):
     n_rows: int
-    allocate: Callable[[int], NDArray[np.uint8]]
+    allocate: Callable[[int, int], NDArray[np.uint8]]
 
     def stretches(self, positions: Collection[int]) -> Iterator[Stretch]:
         """All the rows in order, with at least these columns."""

@@ -9,6 +9,7 @@ from stagewise.data.bins import Binning, Bins
 from stagewise.data.edges import find_edges
 from stagewise.data.features import Features
 from stagewise.data.packs import Packs
+from stagewise.data.scratch import drop_pages
 from stagewise.grow.finder import Router, TrainingRows
 from stagewise.grow.gradients import Gradients
 from stagewise.grow.histogram_search import HistogramSearch
@@ -61,6 +62,7 @@ class HistogramFinder:
             self._ahead = Lookahead(tree, trial, self._search.nodes.search, reach)
 
     def grow(self, gradients: Gradients, key: int) -> GrowingTree:
+        drop_pages(self._bins.by_column)
         self._search.nodes.start_tree(gradients, key)
         if self._ahead is None:
             grow_tree(self.tree, self._search.nodes.search)

@@ -82,8 +82,18 @@ class Scan(UnreadTable):
         with self.open(places, collective) as whole:
             assert whole.opened is not None
             typed, scratch, collective = whole.opened
-            own = {place: _FilePart(file, self) for place, file in typed.items()}
+            filled = self._filled_floats(typed.values())
+            own = {place: _FilePart(file, self, filled) for place, file in typed.items()}
             yield Parts(own, len(self.files), collective, self.target, scratch.allocate)
+
+    def _filled_floats(self, files: Iterable[TypedFile]) -> list[str]:
+        """Features of floats that the first rows show to have values. There is no more to learn."""
+        features = [name for name in self.columns if name not in (self.target, self.weight)]
+        for own in files:
+            floats = [*own.file.float_types(features)]
+            for frame in own.frames(floats) if floats else ():
+                return [column.name for column in frame if column.is_not_nan().any()]
+        return []
 
     def _open(self, listed: Listed) -> TableFile:
         file = TableFile(listed.path, self.reading, self.columns, has_keys=listed.has_keys)
@@ -108,13 +118,20 @@ class Scan(UnreadTable):
 class _FilePart(Part):
     typed: TypedFile
     scan: Scan
+    filled_floats: Sequence[str]
 
     def __post_init__(self) -> None:
         self.label = str(self.typed.file.path)
 
     def batches(self) -> Iterator[Batch]:
         target, weight = self.scan.target, self.scan.weight
-        for frame in self.columns([*self.scan.columns]):
+        names, unread = [*self.scan.columns], self.typed.file.float_types(self.filled_floats)
+        for read in self.columns([name for name in names if name not in unread]):
+            zeros = {
+                dtype: pl.zeros(len(read), dtype, eager=True).rechunk()
+                for dtype in set(unread.values())
+            }
+            frame = pl.DataFrame({n: zeros[unread[n]] if n in unread else read[n] for n in names})
             y, weights = frame.drop_in_place(target), weight and frame.drop_in_place(weight)
             yield Batch(frame, y.cast(self.scan.target_type or y.dtype), weights)
 

@@ -23,6 +23,7 @@ Columns = Mapping[str, Kind | None]  # the wanted names; None lets the cells dec
 BATCH_CELLS = 1_000_000
 # Each slice unpacks the pages at its ends again: 32,768 rows took 3 times as long as 131,072.
 _SLICE_CELLS, _LEAST_SLICE_ROWS = 2**23, 2**15
+_TEXT_CELLS = 2**21
 _NO_ROWS = "The file has a header but no rows."
 
 
@@ -126,7 +127,8 @@ class TableFile:
     def text_batches(self, names: Collection[str]) -> Iterator[pl.DataFrame]:
         """Cells that are yet to be parsed, beside their rows' numbers. There may be none."""
         if self.is_text:
-            yield from self._cells(_SLICE_CELLS // len(self._header) + 1, may_be_empty=True)
+            n_rows = _TEXT_CELLS // len(self._header) + 1
+            yield from _at_least(n_rows, self._cells(n_rows, may_be_empty=True))
             return
         row = 1
         for frame in self.parquet_batches(names):
@@ -136,11 +138,16 @@ class TableFile:
     def parquet_batches(self, names: Collection[str]) -> Iterator[pl.DataFrame]:
         """By slices, since polars' own streaming holds several whole row groups."""
         chosen = self._select_parquet(dict.fromkeys(names))
-        step = max(_SLICE_CELLS // len(names), _LEAST_SLICE_ROWS)
+        step = max(_SLICE_CELLS // max(len(names), 8), _LEAST_SLICE_ROWS)
         for start in range(0, self._scan_parquet().select(pl.len()).collect().item(), step):
             if _stamp(self.path) != self._stamp:
                 raise ValueError("The file changed while it was being read.")
             yield chosen.slice(start, step).collect()
+
+    def float_types(self, names: Iterable[str]) -> dict[str, pl.DataType]:
+        """Of those columns that a Parquet file holds as floats."""
+        types = {} if self.is_text else {n: self._types[self.find(n)] for n in names}
+        return {name: dtype for name, dtype in types.items() if dtype.is_float()}
 
     def names_besides(self, names: Iterable[str]) -> list[str]:
         known = set(map(loose_name, names))
@@ -275,6 +282,17 @@ class TableFile:
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
             reason = str(error).partition("\n")[0]
             raise ValueError(f"{self.path}: The file is damaged or cut short: {reason}") from error
+
+
+def _at_least(n_rows: int, frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    waiting: list[pl.DataFrame] = []
+    for frame in frames:
+        waiting.append(frame)
+        if sum(map(len, waiting)) >= n_rows:
+            yield pl.concat(waiting)
+            waiting = []
+    if waiting:
+        yield pl.concat(waiting)
 
 
 def _stamp(path: Path) -> tuple[int, int]:
