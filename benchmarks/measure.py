@@ -42,6 +42,11 @@ def added_peak_bytes(action: Callable[..., object], *arguments: Any) -> int:
     return _status_bytes("VmHWM") - before
 
 
+def peak_bytes() -> int:
+    """The most resident memory that this process has had, mapped files included. Linux only."""
+    return _status_bytes("VmHWM")
+
+
 def _status_bytes(field: str) -> int:
     (kilobytes,) = re.findall(rf"{field}:\s+(\d+) kB", Path("/proc/self/status").read_text())
     return int(kilobytes) * 1024

@@ -12,6 +12,7 @@ from workers import layouts, on_workers
 from stagewise.data import edges
 from stagewise.data.bins import Binning, Bins
 from stagewise.data.crosses import Cross, Crosses
+from stagewise.data.features import Features
 from stagewise.data.parts import MemoryPart, Parts
 from stagewise.estimators.problem import read_problem
 from stagewise.runtime.threads import Team
@@ -188,6 +189,7 @@ def test_every_worker_refuses_parts_that_do_not_fit_together(second, message):
 def test_edges_and_bins_of_some_rows_are_those_in_memory(layout, monkeypatch):
     monkeypatch.setattr(edges, "_SAMPLE_ROWS", 100)
     monkeypatch.setattr(edges, "_COPIED_VALUES", 500)
+    monkeypatch.setattr(Features.groups, "__defaults__", (7,))
     train, crosses = (table(), ONES), Crosses([Cross(0, "/", 1), Cross(1, "*", 2)])
     pieces = list(zip(*(cut(own, layout[0]) for own in train), strict=True))
 

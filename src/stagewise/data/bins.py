@@ -67,6 +67,12 @@ class Bins(Struct):
     def fill(
         self, features: Features, rows: NDArray[np.int32] | None, binning: Binning, team: Team
     ) -> None:
+        for first, some in features.groups() if features.is_streamed else [(0, features)]:
+            self._fill_columns(first, some, rows, binning, team)
+
+    def _fill_columns(
+        self, first_feature: int, features: Features, rows: Any, binning: Binning, team: Team
+    ) -> None:
         first_row = 0
         for batch, own in features.batches(rows):
             n_rows = batch.n_rows if own is None else len(own)
@@ -78,6 +84,7 @@ class Bins(Struct):
                 rows=np.empty(0, np.int32) if own is None else own,
                 n_rows=n_rows,
                 first_row=first_row,
+                first_feature=first_feature,
                 n_lanes=n_lanes,
                 block_rows=np.empty(n_lanes * _BLOCK, np.int64),
                 block_values=np.empty(n_lanes * _BLOCK),
@@ -94,6 +101,7 @@ class _BinJob(Struct):
     rows: I32
     n_rows: int
     first_row: int  # where in the bins they go
+    first_feature: int
     n_lanes: int
     block_rows: I64
     block_values: F64
@@ -109,9 +117,10 @@ def _bin_rows(job: _BinJob, lane: int) -> None:
         values = job.block_values[lane * _BLOCK :][:count]
         for index in range(count):
             rows[index] = job.rows[start + index] if len(job.rows) else start + index
-        for feature in range(bins.n_features):
+        for own in range(len(job.reader.addresses)):
+            feature = job.first_feature + own
             column = bins.by_column[feature * bins.column_stride + job.first_row + start :]
-            read_values(job.reader, feature, rows, values)
+            read_values(job.reader, own, rows, values)
             bin_values(job.binning.tables[feature * TABLE_SIZE :], values, column)
             lowest = splat(MAX_BINS, np.uint8, 64)
             for index in range(0, count, 64):

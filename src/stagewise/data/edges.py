@@ -18,7 +18,7 @@ _SAMPLE_ROWS = 2**17
 # Each thread holds some 4 MB while it sorts a chunk.
 _CHUNK_VALUES, _MOST_THREADS = 2**18, 4
 # A sample that must be copied is taken for so many values at a time.
-_COPIED_VALUES = 2**23
+_COPIED_VALUES = 2**22
 
 
 def find_edges(
@@ -53,10 +53,8 @@ def _gathered_samples(
     """The whole table's sample, some features at a time. Its rows are in any order."""
     chosen = sample_rows(spread.count(features.n_rows if rows is None else len(rows)), None)
     _, own = spread.locate(chosen)
-    own, every = own if rows is None else rows[own], np.arange(features.n_features)
-    width = _COPIED_VALUES // len(chosen)
-    for start in range(0, features.n_features, width):
-        sample = features.without(np.delete(every, slice(start, start + width))).take(own)
+    for _, some in features.groups(_COPIED_VALUES // len(chosen)):
+        sample = some.take(own if rows is None else rows[own])
         if not spread.is_alone:
             values = np.vstack([dense(block).T for block in sample.blocks])
             values = spread.collective.combine(values, lambda a, b: np.hstack([a, b]))

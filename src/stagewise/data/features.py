@@ -11,6 +11,9 @@ from scipy import sparse
 
 from stagewise.data.unread import Stretch, Unread, in_memory
 
+# Files are read fastest in long stretches of rows, which only few columns leave room for.
+_READ_TOGETHER = 32
+
 
 class Features:
     """Float32 or float64 columns of equal length, held where they already lie.
@@ -71,6 +74,12 @@ class Features:
             if own is None or len(own):
                 yield Features([*map(stretch.read, self.blocks)], stop - start), own
 
+    def groups(self, width: int = _READ_TOGETHER) -> Iterator[tuple[int, "Features"]]:
+        """Runs of at most `width` features, each after the number of its first."""
+        every = np.arange(self.n_features)
+        for first in range(0, self.n_features, width):
+            yield first, self.without(np.delete(every, slice(first, first + width)))
+
     def allocate(self, n_bytes: int, spare: int = 0) -> NDArray[np.uint8]:
         """Aligned zeros for their bins, which may lie in a file if the features do."""
         return (self._unread[0].source.allocate if self._unread else in_memory)(n_bytes, spare)
@@ -97,11 +106,12 @@ class Features:
 
     def _read(self, rows: NDArray[Any]) -> "Features":
         order, start = np.argsort(rows, kind="stable"), 0
+        is_sorted = bool((rows[1:] >= rows[:-1]).all())
         read = np.empty((len(self._unread), len(rows)))
         for batch, own in Features(self._unread, self.n_rows).batches(rows[order]):
-            places = order[start : (start := start + len(own))]
+            places = slice(start, start := start + len(own))
             for values, block in zip(read, batch.blocks, strict=True):
-                values[places] = block[:, 0][own]
+                values[places if is_sorted else order[places]] = block[:, 0][own]
         columns = iter(read)
         blocks = [next(columns) if isinstance(own, Unread) else own[rows] for own in self.blocks]
         return Features(blocks, len(rows))

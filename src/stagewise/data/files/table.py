@@ -22,8 +22,8 @@ Columns = Mapping[str, Kind | None]  # the wanted names; None lets the cells dec
 
 BATCH_CELLS = 1_000_000
 # Each slice unpacks the pages at its ends again: 32,768 rows took 3 times as long as 131,072.
-_SLICE_CELLS, _LEAST_SLICE_ROWS = 2**23, 2**15
-_TEXT_CELLS = 2**21
+_SLICE_CELLS, _LEAST_SLICE_ROWS = 2**22, 2**15
+_TEXT_CELLS = 2**20
 _NO_ROWS = "The file has a header but no rows."
 
 
