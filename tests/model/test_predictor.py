@@ -15,7 +15,7 @@ from stagewise.model.sieve_batch import SiftedBatch
 quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 seeds = st.integers(0, 2**32)
 levels = st.lists(st.sampled_from([0, 0, 0, 3, 40, 254, 256, 700]), min_size=1, max_size=5)
-outputs = st.sampled_from([(1, 1), (1, 1), (3, 1), (3, 3), (4, 2)])
+outputs = st.sampled_from([(1, 1), (1, 1), (3, 1), (3, 3), (4, 2), (5, 5), (17, 17)])
 
 
 @quick
@@ -28,7 +28,7 @@ def test_the_walk_matches_a_plain_one(seed, n_levels, n_rounds, n_leaves, output
     np.testing.assert_array_equal(predictor.leaves(as_features(X)), plain_leaves(trees, X))
     expected = plain_scores(trees, X)
     np.testing.assert_array_equal(predictor.scores(as_features(X)), expected)
-    np.testing.assert_array_equal(predictor.row_scores(X[-1]), expected[-1:])
+    np.testing.assert_array_equal(predictor.short_scores(X[-1:]), expected[-1:])
 
 
 def assert_sifts_as_it_walks(trees, features, n_lanes=1):
@@ -150,3 +150,16 @@ def test_columns_of_a_wide_matrix_are_sifted_in_any_order(dtype):
     order = np.arange(37) ^ (np.arange(37) % 8 < 2)  # some neighbours change places
     stored = np.ascontiguousarray(X[:, order])
     assert_sifts_as_it_walks(trees, Features([stored[:, at] for at in order], len(X)))
+
+
+@pytest.mark.parametrize("oblivious", [False, True])
+def test_short_batches_leave_no_trace_in_the_next(oblivious):
+    rng, n_levels = np.random.default_rng(2), [0, 9, 0]
+    trees = random_trees(rng, n_levels, 20, 16, oblivious=oblivious)
+    X = awkward_rows(rng, trees, n_levels, 512)
+    predictor, expected = Predictor(trees, 3), plain_scores(trees, X)
+    sizes = [512, 512, 3, 500, 1, 65, 9, 0, 200]
+    results = [predictor.short_scores(X[512 - size :]) for size in sizes]
+    assert "sieve" in vars(predictor)
+    for size, scores in zip(sizes, results, strict=True):
+        np.testing.assert_array_equal(scores, expected[512 - size :])

@@ -98,7 +98,7 @@ class FittedTrees(BaseEstimator):
         export_model(self._model, path)
 
     def _raw(self, X: Any) -> NDArray[np.float64]:
-        return self._model.predict_raw(X, thread_count(self.n_jobs))
+        return self._model.predict_raw(X, self.n_jobs)
 
     def _staged_raw(self, X: Any) -> Iterator[NDArray[np.float64]]:
         return self._model.staged_raw(X, thread_count(self.n_jobs))

@@ -23,6 +23,7 @@ from stagewise.model.conditions import BLOCK_ROWS
 from stagewise.model.links import CLASS_LINKS, LINKS, TWO_CLASS_LINKS
 from stagewise.model.predictor import Predictor
 from stagewise.model.trees import Trees
+from stagewise.runtime.threads import thread_count
 
 # A table becomes features in parts of this many cells, so that memory does not grow with it.
 _PART_CELLS = 1 << 22
@@ -115,9 +116,13 @@ class Model:
         added = [block for derived in self._derived for block in derived.transform(features)]
         return Features(features.blocks + added, features.n_rows) if added else features
 
-    def predict_raw(self, X: Any, n_threads: int = 1) -> NDArray[np.float64]:
+    def predict_raw(self, X: Any, n_jobs: int | None = 1) -> NDArray[np.float64]:
         """Of shape (rows, outputs)."""
-        X = materialize(X)
+        if type(X) is np.ndarray and X.ndim == 2 and X.dtype.char in "fd":
+            n_rows, n_columns = X.shape
+            if n_columns == self._plain_width and n_rows <= self.predictor.most_short_rows:
+                return self.predictor.short_scores(X)
+        X, n_threads = materialize(X), thread_count(n_jobs)
         scores = np.empty((count_rows(X), self.trees.n_outputs))
 
         def predict(part: Any, rows: slice) -> None:
@@ -128,11 +133,17 @@ class Model:
         self.in_parts(X, predict, reads_entries=True)
         return scores
 
+    @cached_property
+    def _plain_width(self) -> int | None:
+        """The number of columns, if a matrix of floats is all that the raw scores need."""
+        has_shifts = self.offset_column is not None or self.exposure_column is not None
+        return None if self.schema.special or self._derived or has_shifts else self.n_features
+
     def predict_row(self, row: Mapping[Any, Any]) -> NDArray[np.float64]:
         """The raw scores of one row, of shape (1, outputs)."""
         if not isinstance(row, _MAPPINGS):
             raise TypeError(f"A row is a dict from column to value, not a {type(row).__name__}.")
-        scores = self.predictor.row_scores(self._row_features(row))
+        scores = self.predictor.short_scores(self._row_features(row)[None])
         if self.offset_column is not None:
             scores += self._role_value(row, self.offset_column, -math.inf)
         if self.exposure_column is not None:

@@ -10,6 +10,7 @@ oblivious tree those bits are just the conditions of its levels. The nodes of a 
 where they send gaps: such a tree is oblivious for a block that has none there.
 """
 
+from itertools import count
 from typing import Annotated, Any
 
 import numpy as np
@@ -21,13 +22,15 @@ from stagewise.model.outline import outline
 from stagewise.model.trees import LEAF, Trees, starts_of, take_ranges
 from stagewise.runtime.kernels import inline, kernel
 from stagewise.runtime.small_tables import ENTRIES, has_small_tables, small_tables
-from stagewise.runtime.spans import F64, I32, I64, U8
+from stagewise.runtime.spans import F64, I32, I64, U8, aligned_zeros
 from stagewise.runtime.structs import Struct
 from stagewise.runtime.vector_memory import load, store
 from stagewise.runtime.vectors import Lanes, mask_bits, splat
 
 MAX_LEAVES = 1 << 16
 GROUP = 8  # trees whose values are added in one pass over the scores
+SLAB = 8  # outputs that are added as one vector, where leaves have many
+_FEWEST_IN_SLABS = 5
 
 _STEP = np.dtype([(name, np.int32) for name in ("mask", "flip", "low", "middle", "high")])
 Steps = Annotated[NDArray[Any], _STEP]
@@ -45,9 +48,9 @@ class Sieve(Struct):
     n_levels: I64  # of an oblivious tree, whose first steps these are; else -1
     gaps: I32  # for each step, the mask of rows for which it does not stand for its level
     value_start: I64
-    values: F64  # (values per leaf, leaves)
-    leaf_nodes: I32  # laid out as one row of the values
-    width: int
+    values: F64  # (slabs, leaves, outputs of a slab)
+    leaf_nodes: I32  # laid out as the leaves of the values
+    n_slabs: int
     most_leaves: int
 
     def __init__(self, trees: Trees) -> None:
@@ -73,13 +76,17 @@ class Sieve(Struct):
 
         # Groups are filled up with a last tree, of one leaf, whose -0.0 changes no sum.
         n_leaves = np.append(n_leaves, 1)
-        self.width, self.most_leaves = trees.value.shape[1], int(n_leaves.max())
-        self.in_small_tables = has_small_tables() and self.most_leaves <= ENTRIES
+        width, self.most_leaves = trees.value.shape[1], int(n_leaves.max())
+        self.slab = slab = SLAB if trees.n_outputs == width >= _FEWEST_IN_SLABS else 1
+        self.n_slabs = -(-width // slab)
+        self.in_small_tables = has_small_tables() and self.most_leaves <= ENTRIES and slab == 1
         leaf_start = starts_of(n_leaves.clip(ENTRIES if self.in_small_tables else 0))
         leaves = np.flatnonzero(~is_split)
-        values = np.full((self.width, leaf_start[-1]), -0.0)
         places = leaf_start[tree[leaves]] + first_leaf[leaves]
-        values[:, places] = trees.value[leaves].T
+        values = aligned_zeros(self.n_slabs * leaf_start[-1] * slab, np.float64)
+        for first, own in zip(count(0, slab), values.reshape(self.n_slabs, -1, slab)):
+            own[leaf_start[-2]] = -0.0
+            own[places, : width - first] = trees.value[leaves, first : first + slab]
         self.leaf_nodes = np.zeros(leaf_start[-1], np.int32)
         self.leaf_nodes[places] = origin[leaves]
         self.values = small_tables(values) if self.in_small_tables else values

@@ -11,7 +11,7 @@ from stagewise.data.features import Features
 from stagewise.model.conditions import ALL_ROWS, BLOCK_ROWS, MASK_BYTES
 from stagewise.model.lanes import claim_rows, run_batch
 from stagewise.model.masks import mask_filler
-from stagewise.model.sieve import GROUP, Sieve, sift, transpose
+from stagewise.model.sieve import GROUP, SLAB, Sieve, sift, transpose
 from stagewise.model.tiles import TILE_BYTES
 from stagewise.runtime.kernels import Kernel, inline, kernel
 from stagewise.runtime.small_tables import ENTRIES, has_small_tables, small_lookup
@@ -54,32 +54,40 @@ class SiftedBatch(Struct):
         self.beyond[:, :MASK_BYTES] = 0xFF
         self.leaves = by_lane(GROUP * _LEAF_BYTES, np.uint8)
         self.leaf_words = self.leaves.view(np.int64)
-        self.totals = by_lane(len(base) * BLOCK_ROWS, np.float64)
+        self.totals = by_lane(-(-len(base) // sieve.slab) * sieve.slab * BLOCK_ROWS, np.float64)
         self.ranks = by_lane(BLOCK_ROWS, np.int32)
         self._values = by_lane(TILE_BYTES, np.uint8)
         self.values_at, self.next_row = self._values.ctypes.data, np.zeros(1, np.int64)
+        self.score_block = _scoring_kernel(
+            sieve.in_small_tables, sieve.most_leaves > 256, sieve.slab
+        )
 
     def write_scores(self, features: Features, scores: NDArray[np.float64]) -> None:
         self.scores = scores
-        by_bytes = _add_by_one_byte if self.sieve.most_leaves <= 256 else _add_by_two_bytes
-        add_group = _permuting_adder() if self.sieve.in_small_tables else by_bytes
-        self._run(features, _scoring_kernel(add_group))
+        self._run_once(features, self.score_block)
 
     def write_leaves(self, features: Features, trees: range, nodes: NDArray[np.int32]) -> None:
         self.nodes, self.first_tree, self.n_trees = nodes, trees.start, len(trees)
-        self._run(features, _find_leaves)
+        self._run_once(features, _find_leaves)
 
-    def _run(self, features: Features, use_block: Kernel[Any, None]) -> None:
-        conditions = self.sieve.conditions
-        self.reader, self.next_row[0] = FeatureReader(features), 0
+    def aim(self, features: Features, use_block: Kernel[Any, None]) -> None:
+        conditions, self.reader = self.sieve.conditions, FeatureReader(features)
         dtype = np.float64 if 8 in self.reader.item_sizes[conditions.used] else np.float32
         self.tables_at = conditions.tables[dtype].ctypes.data
-        run_batch(_sifting_kernel(mask_filler(dtype), use_block), self, self.n_lanes)
+        self._sift_blocks = _sifting_kernel(mask_filler(dtype), use_block)
+
+    def run(self, n_rows: int) -> None:
+        """Sift the first rows of the features that it was aimed at."""
+        self.reader.n_rows, self.next_row[0] = n_rows, 0
+        run_batch(self._sift_blocks, self, self.n_lanes)
+
+    def _run_once(self, features: Features, use_block: Kernel[Any, None]) -> None:
+        self.aim(features, use_block)
+        self.run(features.n_rows)
         for name in ("reader", "scores", "nodes"):  # idle scratch keeps no caller's array alive
             vars(self).pop(name, None)
 
 
-@cache
 def _permuting_adder() -> Kernel[Any, None]:
     """Made on demand, because only some processors can compile it."""
 
@@ -96,31 +104,30 @@ def _permuting_adder() -> Kernel[Any, None]:
     return add_by_permuting
 
 
-@kernel
-def _add_by_one_byte(values: F64, starts: I64, leaves: U8, n_rows: int, totals: F64) -> None:
-    # As a tuple, the trees' addresses stay in registers.
-    a, b, c, d = values[starts[0] :], values[starts[1] :], values[starts[2] :], values[starts[3] :]
-    e, f, g, h = values[starts[4] :], values[starts[5] :], values[starts[6] :], values[starts[7] :]
-    for row in range(n_rows):
-        total, position = totals[row], row
-        for own in (a, b, c, d, e, f, g, h):
-            total += own[leaves[position]]
-            position += _LEAF_BYTES
-        totals[row] = total
-
-
-@kernel
-def _add_by_two_bytes(values: F64, starts: I64, leaves: U8, n_rows: int, totals: F64) -> None:
-    for tree in range(GROUP):
-        own, low = values[starts[tree] :], leaves[tree * _LEAF_BYTES :]
+def _indexing_adder(has_high_byte: bool, slab: int) -> Kernel[Any, None]:
+    @kernel
+    def add_by_indexing(values: F64, starts: I64, leaves: U8, n_rows: int, totals: F64) -> None:
+        # As a tuple, the trees' addresses stay in registers.
+        a, b = values[starts[0] * slab :], values[starts[1] * slab :]
+        c, d = values[starts[2] * slab :], values[starts[3] * slab :]
+        e, f = values[starts[4] * slab :], values[starts[5] * slab :]
+        g, h = values[starts[6] * slab :], values[starts[7] * slab :]
         for row in range(n_rows):
-            totals[row] += own[low[row] | low[BLOCK_ROWS + row] << 8]
+            total, at = load(totals, row * slab, slab), row
+            for own in (a, b, c, d, e, f, g, h):
+                leaf = leaves[at] | leaves[at + BLOCK_ROWS] << 8 if has_high_byte else leaves[at]
+                total += load(own, leaf * slab, slab)
+                at += _LEAF_BYTES
+            store(totals, row * slab, total)
+
+    return add_by_indexing
 
 
 def all_sifting_kernels() -> list[Kernel[Any, None]]:
     """Every variant that this processor may need."""
-    adders = [_add_by_one_byte, _add_by_two_bytes] + [_permuting_adder()] * has_small_tables()
-    uses = [_find_leaves, *map(_scoring_kernel, adders)]
+    layouts = [(False, high, slab) for high in (False, True) for slab in (1, SLAB)]
+    layouts += [(True, False, 1)] * has_small_tables()
+    uses = [_find_leaves, *(_scoring_kernel(*layout) for layout in layouts)]
     fillers = [mask_filler(np.float32), mask_filler(np.float64)]
     return [_sifting_kernel(filler, use) for filler in fillers for use in uses]
 
@@ -152,28 +159,38 @@ def _number_leaves(batch: SiftedBatch, tree: int, masks: U8, beyond: U8, at: int
         transpose(batch.leaf_words[(at + BLOCK_ROWS) // 8 :])
 
 
+@inline
+def _totals_of(totals: F64, output: int, slab: int) -> F64:
+    """Totals lie by slab of outputs, then by row, then by output."""
+    return totals[output // slab * slab * BLOCK_ROWS + output % slab :]
+
+
 @cache
-def _scoring_kernel(add_group: Kernel[Any, None]) -> Kernel[Any, None]:
+def _scoring_kernel(in_small_tables: bool, has_high_byte: bool, slab: int) -> Kernel[Any, None]:
+    add_group = _permuting_adder() if in_small_tables else _indexing_adder(has_high_byte, slab)
+
     @kernel
     def score_block(batch: SiftedBatch, lane: int, start: int, n_rows: int, masks: U8) -> None:
         sieve, n_outputs, at = batch.sieve, len(batch.base), lane * GROUP * _LEAF_BYTES
         beyond = batch.beyond[lane * len(batch.beyond) // batch.n_lanes :]
-        totals = batch.totals[lane * n_outputs * BLOCK_ROWS :]
+        totals = batch.totals[lane * len(batch.totals) // batch.n_lanes :]
         for output in range(n_outputs):
+            own = _totals_of(totals, output, slab)
             for row in range(n_rows):
-                totals[output * BLOCK_ROWS + row] = batch.base[output]
+                own[row * slab] = batch.base[output]
         for group in range(len(sieve.group_output)):
             first = group * GROUP
             for member in range(GROUP):
                 _number_leaves(batch, first + member, masks, beyond, at + member * _LEAF_BYTES)
-            for column in range(sieve.width):
-                values = sieve.values[column * len(sieve.values) // sieve.width :]
-                own = totals[(sieve.group_output[group] + column) * BLOCK_ROWS :]
+            for part in range(sieve.n_slabs):
+                values = sieve.values[part * len(sieve.values) // sieve.n_slabs :]
+                own = totals[(sieve.group_output[group] + part * slab) * BLOCK_ROWS :]
                 add_group(values, sieve.value_start[first:], batch.leaves[at:], n_rows, own)
         scores = batch.scores[start * n_outputs :]
         for output in range(n_outputs):
+            own = _totals_of(totals, output, slab)
             for row in range(n_rows):
-                scores[row * n_outputs + output] = totals[output * BLOCK_ROWS + row]
+                scores[row * n_outputs + output] = own[row * slab]
 
     return score_block
 

@@ -149,38 +149,3 @@ def add_walked(paths: Paths, slots: F64, n_rows: int, scores: F64, work: I64) ->
                 leaf = ~work[tree * n_rows + row]
                 for column in range(width):
                     scores[row * n_outputs + output + column] += paths.value[leaf * width + column]
-
-
-class RowWalker(Struct):
-    """Scores one row at a time, for one thread at a time."""
-
-    paths: Paths
-    features: F64
-    slots: F64
-    work: I64
-    scores: F64
-
-    def __init__(self, paths: Paths, n_features: int) -> None:
-        self._scores = np.empty((1, len(paths.base)))
-        super().__init__(
-            paths=paths,
-            features=np.empty(n_features),
-            slots=np.empty(2 * len(paths.used)),
-            work=np.empty(WORK_SIZE, np.int64),
-            scores=self._scores,
-        )
-
-    def run(self, features: NDArray[Any]) -> NDArray[np.float64]:
-        self.features[:] = features
-        _walk_row(self)
-        return self._scores.copy()
-
-
-@kernel
-def _walk_row(walker: RowWalker) -> None:
-    paths = walker.paths
-    for position in range(len(paths.used)):
-        set_slots(walker.slots[2 * position :], 1, walker.features[paths.used[position]])
-    for output in range(len(paths.base)):
-        walker.scores[output] = paths.base[output]
-    add_walked(paths, walker.slots, 1, walker.scores, walker.work)
