@@ -1,48 +1,125 @@
-"""Batch prediction with the same trees in every predictor."""
+"""What users call on a fitted model: predict, explain, save and load."""
 
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import polars as pl
 
-from benchmarks.datasets import synthetic
+from benchmarks.datasets import as_frame
+from benchmarks.generators import generate
+from benchmarks.libraries import CatBoost, LightGBM, Settings, Stagewise, XGBoost
 from benchmarks.markdown import ABSENT, print_row, print_table_head, speedup
 from benchmarks.measure import let_threads_rest, steady_time
 from benchmarks.options import Options
-from benchmarks.predictors import MODELS, PREDICTORS
+from benchmarks.predictors import READERS, PeerModel, Runner, own_runner, stagewise_runner
+
+MODELS = [
+    PeerModel(XGBoost(), 100),
+    PeerModel(XGBoost(), 40, n_columns=500),
+    PeerModel(LightGBM(), 2000, leaves=15),
+    PeerModel(LightGBM(), 100, leaves=255),
+    PeerModel(CatBoost(), 100),
+    PeerModel(CatBoost(), 1000),
+]
+PREDICTED_ROWS = [1, 100, 10_000, 100_000]
+EXPLAINED_ROWS = [1, 500]
+COLUMNS = [f"predict {n:,}" for n in PREDICTED_ROWS] + [f"explain {n}" for n in EXPLAINED_ROWS]
+COLUMNS += ["save", "load"]
+
+Times = dict[str, float]  # by column
 
 
 def run(options: Options) -> None:
-    print_table_head(
-        "Batch prediction",
-        "Median milliseconds for 28 columns of row-major float32; CatBoost gets them by columns "
-        "and pylignum as float64, which they read faster. Each model is trained by a peer on "
-        "20,000 rows; `own` is that peer's predictor. pylignum is compiled and autotuned where it "
-        "can be. All predictions are checked to agree.",
-        ["model", "rows", *PREDICTORS, "vs own", "vs fastest"],
-    )
-    data = synthetic("regression", options.rows(20_000), 28)
-    X = np.random.default_rng(1).standard_normal((options.rows(1_000_000), 28), np.float32)
-    for case in (case for case in MODELS if options.wants(case.name)):
-        is_small = case.rounds * (case.leaves or 64) < 10_000
-        sizes = [1, 100, options.rows(10_000), options.rows(1_000_000 if is_small else 100_000)]
-        seconds: dict[str, list[float]] = {}
-        with tempfile.TemporaryDirectory() as folder:
-            model, path = case.train(data, options.threads, Path(folder))
-            expected = case.library.predict(model, X[:2000])
-            for name in options.libraries or PREDICTORS:
-                predict = PREDICTORS[name](model, path, X, options.threads)
-                np.testing.assert_allclose(predict(X[:2000]), expected, atol=1e-4)
-                order = "F" if (name, path.suffix) == ("own", ".cbm") else "C"
-                dtype = np.float64 if name == "pylignum" else np.float32
-                batches = [np.array(X[:n], dtype, order=order) for n in sizes]
-                let_threads_rest()
-                seconds[name] = [steady_time(predict, batch) for batch in batches]
-        for position, n_rows in enumerate(sizes):
-            times = {name: values[position] for name, values in seconds.items()}
-            cells = [
-                f"{times[name] * 1e3:,.3f}" if name in times else ABSENT for name in PREDICTORS
-            ]
-            ours, own = times.pop("stagewise", None), [times["own"]] if "own" in times else []
-            ratios = [speedup(ours, own), speedup(ours, list(times.values()))]
-            print_row([case.name, f"{n_rows:,}", *cells, *ratios])
+    with tempfile.TemporaryDirectory() as folder:
+        print_table_head(
+            "Arrays",
+            "Median milliseconds of stagewise, and how many times as fast that is as the fastest "
+            "peer, which is named. Each model is trained by a peer (`own`) on 20,000 rows, and "
+            "every library's predictions and SHAP values are checked to agree.",
+            ["model", *COLUMNS],
+        )
+        for case in (case for case in MODELS if options.wants(case.name)):
+            _print_times(case.name, _with_arrays(case, options, Path(folder)))
+        print_table_head(
+            "Frames",
+            "The same for each library's own classifier of 500 trees of depth 6, on 10 numeric "
+            "and 20 text columns. `dict` is `predict_one`, against the peers on a pandas row.",
+            ["input", *COLUMNS],
+        )
+        if options.wants("frames"):
+            _with_frames(options, Path(folder))
+
+
+def _with_arrays(case: PeerModel, options: Options, folder: Path) -> dict[str, Times]:
+    data, model, path = case.train(options.rows(20_000), options.threads, folder)
+    X = np.random.default_rng(1).standard_normal((PREDICTED_ROWS[-1], case.n_columns), np.float32)
+    own, times = READERS["own"](model, path, X, options.threads), {}
+    for name in options.libraries or READERS:
+        runner = READERS[name](model, path, data.X, options.threads)
+        predicted = np.ravel(runner.predict(runner.prepare(X[:2000])))
+        np.testing.assert_allclose(predicted, own.predict(X[:2000]), atol=1e-4)
+        if runner.explain and own.explain:
+            values = runner.explain(X[:5])[:, : case.n_columns]
+            np.testing.assert_allclose(values, own.explain(X[:5])[:, :-1], atol=1e-4)
+        times[name] = _times(runner, lambda n, to=runner.prepare: to(X[:n]), path.with_stem(name))
+    return times
+
+
+def _with_frames(options: Options, folder: Path) -> None:
+    data = generate("categorical", options.rows(5_000), 30, 2, seed=0)
+    settings = Settings(options.threads, rounds=500, learning_rate=0.02)
+    frame = as_frame(data.X, "pandas")
+    ours = Stagewise().fit(frame, data, settings)
+    runners = {"stagewise": stagewise_runner(ours)}
+    for library in options.chosen([XGBoost(), LightGBM(), CatBoost()]):
+        model = library.fit(frame, data, settings)
+        runners[library.name] = own_runner(library.name, model, options.threads)
+
+    # XGBoost refuses polars' other kinds of text.
+    enums = {c: pl.Enum(frame[c].cat.categories) for c in frame.select_dtypes("category")}
+
+    def rows(form: str, count: int) -> Any:
+        table = as_frame(data.X_test.iloc[np.arange(count) % len(data.X_test)], form)
+        return table.cast(enums) if form == "polars" else table
+
+    times = {}
+    for form in ("polars", "pandas"):
+        # LightGBM reads no text from polars.
+        readers = [name for name in runners if (name, form) != ("lightgbm", "polars")]
+        table = partial(rows, form)
+        times = {name: _times(runners[name], table, folder / f"{name}.ubj") for name in readers}
+        _print_times(form, times)
+    (row,) = rows("pandas", 1).to_dict("records")
+    ours.predict_one(row)
+    _print_times("dict", times | {"stagewise": {COLUMNS[0]: steady_time(ours.predict_one, row)}})
+
+
+def _times(runner: Runner, rows: Callable[[int], Any], file: Path) -> Times:
+    calls = [(runner.predict, rows(n)) for n in PREDICTED_ROWS]
+    calls += [(runner.explain, rows(n)) for n in EXPLAINED_ROWS]
+    calls += [(runner.save, str(file)), (runner.load, str(file))]
+    runner.predict(rows(2000))  # some libraries set up on first use
+    if runner.explain:
+        runner.explain(rows(1))
+    let_threads_rest()
+    return {
+        column: steady_time(action, argument)
+        for column, (action, argument) in zip(COLUMNS, calls, strict=True)
+        if action
+    }
+
+
+def _print_times(case: str, times: dict[str, Times]) -> None:
+    peers, cells = dict(times), []
+    ours = peers.pop("stagewise", {})
+    for column in COLUMNS:
+        theirs = {name: own[column] for name, own in peers.items() if column in own}
+        cells.append(f"{ours[column] * 1e3:.3g}" if column in ours else ABSENT)
+        if column in ours and theirs:
+            fastest = min(theirs, key=theirs.__getitem__)
+            cells[-1] += f" ({speedup(ours[column], [theirs[fastest]])} {fastest})"
+    print_row([case, *cells])
