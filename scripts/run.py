@@ -17,7 +17,10 @@ PROGRAMS = ROOT / ".venv" / ("Scripts" if os.name == "nt" else "bin")
 # Each task: what pip installs, and the commands.
 TASKS = {
     "demo": ("--editable .", ["stagewise demo"]),
-    "test": ("--editable .[all] --group test", ["pytest --numprocesses auto --maxprocesses 4"]),
+    "test": (
+        "--editable .[all] --group test",
+        ["pytest --numprocesses auto --maxprocesses 4 --dist loadgroup"],
+    ),
     "lint": (
         "--editable .[all] --group lint",
         ["ruff check", "ruff format --check", "lint-imports", "mypy"],

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 @options.problem
 @options.model_output
 @click.option("--validation", type=options.EXISTING_FILE, help="Rows to stop early on.")
+@click.option("--scheduler", metavar="ADDRESS", help="Fit on this Dask cluster, from its files.")
 @options.as_json
 @click.argument("data", type=click.Path(path_type=Path), nargs=-1, required=True)
 @options.text_reading
@@ -26,6 +27,7 @@ def fit(
     request: "Request",
     output: Path | None,
     validation: Path | None,
+    scheduler: str | None,
     as_json: bool,
 ) -> None:
     """Fit a model to a table, and save it.
@@ -44,7 +46,7 @@ def fit(
     output = output or default_model_path(data[0].resolve() if data[0].is_dir() else files[0].path)
     with (
         output_path(output, validation, *(file.path for file in files)) as temporary,
-        open_problem(files, reading, request) as problem,
+        open_problem(files, reading, request, scheduler) as problem,
     ):
         estimator, rows = problem.estimator, problem.sample
         held = read_like(rows, validation, reading) if validation else None

@@ -17,12 +17,13 @@ from stagewise.cli.streaming import digest, suits_streaming
 from stagewise.data.files import Columns, ReadOptions, TableFile
 from stagewise.data.files.listing import Listed
 from stagewise.data.files.source import Scan, choose_columns
+from stagewise.extras import needs_extra
 
 if TYPE_CHECKING:
     from stagewise.estimators.resampling import Sample
 
 MOST_NUMBERED_CLASSES = 20
-_MOST_COMPARED = 10_000  # more levels are ids, in which case counts
+MOST_COMPARED = 10_000  # more levels are ids, in which case counts
 
 _ESTIMATORS = {
     "classification": "BoostingClassifier",
@@ -62,11 +63,11 @@ class Problem:
         return (rows.X, rows.y, rows.weights) if self.source is None else (self.source,)
 
     def record(self) -> dict[str, Any]:
-        return {"task": self.task, "target": self.sample.y.name, "rows": len(self.sample.y)}
+        return {"task": self.task, "target": self.sample.y.name, "rows": self.sample.n_rows}
 
     def headline(self) -> str:
         why = f" (inferred: {self.reason}; --task overrides)" if self.reason else ""
-        return f"Task: {self.task} of '{self.sample.y.name}' on {len(self.sample.y):,} rows{why}"
+        return f"Task: {self.task} of '{self.sample.y.name}' on {self.sample.n_rows:,} rows{why}"
 
 
 def read_problem(path: Path, reading: ReadOptions, request: Request) -> Problem:
@@ -75,11 +76,11 @@ def read_problem(path: Path, reading: ReadOptions, request: Request) -> Problem:
 
 @contextmanager
 def open_problem(
-    files: Sequence[Listed], reading: ReadOptions, request: Request, streams: bool = False
+    files: Sequence[Listed], reading: ReadOptions, request: Request, scheduler: str | None = None
 ) -> Iterator[Problem]:
-    """Many files or a large one are streamed, as are any if `streams`."""
+    """Many files or a large one are streamed, as are any that a cluster's workers read."""
     first = TableFile(files[0].path, reading, [request.target], files[0].has_keys)
-    if not (streams or suits_streaming(files, parse_settings(request.settings))):
+    if not (scheduler or suits_streaming(files, parse_settings(request.settings))):
         yield _pose(first, request, _read_whole)
         return
     with ExitStack() as stack:
@@ -87,8 +88,15 @@ def open_problem(
 
         def read(_: TableFile, columns: Columns, target: str, weight: str | None) -> "Sample":
             source = Scan(files, columns, target, weight, reading, request.drop, note=note)
-            sources.append(stack.enter_context(source.open()))
-            return digest(sources[0])
+            if scheduler is None:
+                sources.append(stack.enter_context(source.open()))
+                return digest(sources[0])
+            with needs_extra("dask"):
+                from stagewise.cli.cluster import on_cluster
+
+            source, sample = stack.enter_context(on_cluster(scheduler, source))
+            sources.append(source)
+            return sample
 
         problem = _pose(first, request, read)
         yield replace(problem, source=replace(sources[0], target_type=problem.sample.y.dtype))
@@ -129,7 +137,7 @@ def _pose(file: TableFile, request: Request, read: Callable[..., "Sample"]) -> P
     if columns[target] == "text":
         sample = replace(sample, y=sample.y.cast(pl.String))
     if task is None:
-        task, reason = _task_from_target(sample.y)
+        task, reason = _task_from_target(sample.y, sample.n_rows)
     if task == "classification" and sample.y.dtype.is_float() and _are_whole(sample.y):
         sample = replace(sample, y=sample.y.cast(pl.Int64))  # labels saved as 1.0 are still 1
     estimator = getattr(stagewise, _ESTIMATORS[task])().set_params(**settings)
@@ -139,7 +147,7 @@ def _pose(file: TableFile, request: Request, read: Callable[..., "Sample"]) -> P
 def _check_letter_case(sample: "Sample", declared: set[str]) -> None:
     """Yes and YES may be one value or two. A column that is declared as text has two."""
     for cells in (sample.y, *sample.X):
-        if not is_text(cells) or cells.name in declared or cells.n_unique() > _MOST_COMPARED:
+        if not is_text(cells) or cells.name in declared or cells.n_unique() > MOST_COMPARED:
             continue
         if twins := Spellings(cells.unique()).twins():
             found = f"Column '{cells.name}' holds both {twins[0]!r} and {twins[1]!r}"
@@ -158,17 +166,20 @@ def _task_from_settings(settings: dict[str, Any]) -> tuple[str | None, str | Non
     return None, None
 
 
-def _task_from_target(y: pl.Series) -> tuple[str, str]:
+def _task_from_target(y: pl.Series, n_rows: int) -> tuple[str, str]:
+    """Of a cluster's rows, y holds only some distinct values."""
     n_values = y.n_unique()
+    is_cut = len(y) < n_rows and n_values > MOST_COMPARED
+    count = f"over {MOST_COMPARED:,}" if is_cut else f"{n_values:,}"
     if y.dtype.is_temporal():
         raise ValueError(
             f"The target '{y.name}' holds dates or durations. Convert it to numbers, such as days."
         )
     if not y.dtype.is_numeric():
-        return "classification", f"it holds {n_values:,} labels"
-    if n_values <= max(2, min(MOST_NUMBERED_CLASSES, len(y) // 5)) and _are_whole(y):
+        return "classification", f"it holds {count} labels"
+    if n_values <= max(2, min(MOST_NUMBERED_CLASSES, n_rows // 5)) and _are_whole(y):
         return "classification", f"it holds only {n_values} whole numbers"
-    return "regression", f"it holds {n_values:,} different numbers"
+    return "regression", f"it holds {count} different numbers"
 
 
 def _are_whole(y: pl.Series) -> bool:

@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 _LARGE_BYTES = 256 << 20
 
 
+class NoRowsError(ValueError):
+    def __str__(self) -> str:
+        return "The files have a header but no rows."
+
+
 def suits_streaming(files: Sequence[Listed], settings: dict[str, Any]) -> bool:
     """One file is read whole if it is small, or if the settings need that."""
     if len(files) > 1 or files[0].has_keys:
@@ -34,7 +39,7 @@ def digest(source: Scan) -> "Sample":
     files, required = source.opened.files.values(), [source.target, *filter(None, [source.weight])]
     first = next((frame for file in files for frame in file.frames([*source.columns])), None)
     if first is None:
-        raise ValueError("The files have a header but no rows.")
+        raise NoRowsError
     shown = {own.name: [_telling(own)] for own in first if own.name not in required}
     unsettled = [name for name, (own,) in shown.items() if is_text(own) or own.is_empty()]
     targets = []
@@ -47,9 +52,9 @@ def digest(source: Scan) -> "Sample":
         for values in pl.concat(frames, how="vertical_relaxed") if frames else ():
             refuse_gaps(file.file, values)
         targets += [frame.to_series() for frame in frames]
-    distinct = [_joined(own).unique().to_frame() for own in shown.values()]
+    distinct = [joined(own).unique().to_frame() for own in shown.values()]
     X = pl.concat(distinct, how="horizontal_extend")
-    return Sample(X, _joined(targets), source.weight and pl.Series(source.weight))
+    return Sample(X, joined(targets), source.weight and pl.Series(source.weight))
 
 
 def _telling(cells: pl.Series) -> pl.Series:
@@ -61,6 +66,6 @@ def _joinable(cells: pl.Series) -> pl.Series:
     return cells.cast(pl.String) if is_text(cells) else cells
 
 
-def _joined(pieces: list[pl.Series]) -> pl.Series:
+def joined(pieces: list[pl.Series]) -> pl.Series:
     filled = [piece.to_frame() for piece in pieces if len(piece)]
     return pl.concat(filled, how="vertical_relaxed").to_series() if filled else pieces[0]

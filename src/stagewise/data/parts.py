@@ -47,12 +47,20 @@ class Parts:
     own: Mapping[int, Part]  # by their places among all the parts
     n_parts: int
     collective: Collective = field(default_factory=Collective)
-    target_name: str | None = None
     allocate: Callable[[int, int], NDArray[np.uint8]] = in_memory  # as `Scratch` does
 
 
 class UnreadTable:
     """Stands for X, y and the weights, which a fit reads from where they lie."""
 
-    def parts(self) -> AbstractContextManager[Parts]:
+    target: str
+    on_cluster: bool  # the workers of the active Dask cluster read it
+
+    def part_sizes(self) -> list[int]:
+        """In any unit."""
+        raise NotImplementedError
+
+    def parts(
+        self, places: Iterable[int] | None = None, collective: Collective | None = None
+    ) -> AbstractContextManager[Parts]:
         raise NotImplementedError

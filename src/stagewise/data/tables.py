@@ -213,6 +213,10 @@ def _canonical(X: Any) -> sparse.csr_array:
     return rows
 
 
+def is_dask(values: Any) -> bool:
+    return type(values).__module__.startswith(("dask.array", "dask.dataframe"))
+
+
 def count_rows(X: Any) -> int:
     X = materialize(X)
     return len(next(iter(X.values()), ())) if isinstance(X, Mapping) else X.shape[0]

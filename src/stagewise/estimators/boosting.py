@@ -1,6 +1,6 @@
 """The boosting estimators."""
 
-from contextlib import ExitStack
+from contextlib import nullcontext
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,9 +10,10 @@ from sklearn.utils import Tags
 
 from stagewise.boost.journal import FolderJournal
 from stagewise.estimators.descriptions import documented
-from stagewise.estimators.devices import read_any_problem
 from stagewise.estimators.fitted import FittedClassifier, FittedRegressor, FittedTrees
+from stagewise.estimators.fitting import Fit
 from stagewise.estimators.intervals import predict_interval
+from stagewise.estimators.lazy import by_partition
 from stagewise.estimators.loss_table import (
     CLASSIFICATION_LOSSES,
     RANKING_LOSSES,
@@ -20,13 +21,11 @@ from stagewise.estimators.loss_table import (
     LossTable,
 )
 from stagewise.estimators.parameters import BoostingParameters
-from stagewise.estimators.plan import Plan
 from stagewise.estimators.presets import PRESETS
 from stagewise.estimators.problem import target_name
 from stagewise.estimators.progress import progress_bar
-from stagewise.estimators.sources import open_sources
 from stagewise.estimators.training import Outcome
-from stagewise.runtime.threads import Team, thread_count
+from stagewise.runtime.threads import thread_count
 
 
 class BoostedTrees(BoostingParameters, FittedTrees):
@@ -57,32 +56,20 @@ class BoostedTrees(BoostingParameters, FittedTrees):
         """X is an array, a sparse matrix, or a pandas, polars or Arrow table, as it is.
 
         X and X_val may also be files from `stagewise.scan`, which bring their own y and weights.
+        A Dask DataFrame or array is fitted on the active cluster.
         """
         chosen = self._chosen_parameters()
         earlier = self._outcome() if self.warm_start and self.__sklearn_is_fitted__() else None
-        with ExitStack() as stack:
-            train, validation = open_sources(
-                (X, y, sample_weight), (X_val, y_val, sample_weight_val), chosen, stack
-            )
-            problem = read_any_problem(
-                train,
-                validation,
-                chosen,
-                is_classifier(self),
-                self._losses is RANKING_LOSSES,
-                earlier.model if earlier else None,
-            )
-            plan = Plan.make(problem, self._losses, chosen, earlier)
-            callbacks = list(self.callbacks or ())
-            if self.verbose:
-                callbacks.append(stack.enter_context(progress_bar()))
-            team = stack.enter_context(Team(thread_count(self.n_jobs)))
-            journal = None if self.checkpoint_dir is None else FolderJournal(self.checkpoint_dir)
-            outcome = plan.carry_out(callbacks, team, journal)
+        ranks = self._losses is RANKING_LOSSES
+        fit = Fit(self._losses, is_classifier(self), ranks, chosen, earlier)
+        given = (X, y, sample_weight), (X_val, y_val, sample_weight_val)
+        journal = None if self.checkpoint_dir is None else FolderJournal(self.checkpoint_dir)
+        with progress_bar() if self.verbose else nullcontext() as bar:
+            outcome = fit.run(given, journal, [bar] if bar else [])
         self.model_, self.params_ = outcome.model, outcome.parameters
         self.history_, self.validation_loss_ = outcome.history, outcome.validation_loss
         self.calibration_, self.members_ = outcome.calibration, outcome.members
-        self.target_name_ = target_name(y, train[0])
+        self.target_name_ = target_name(y, X)
         return self
 
     def _outcome(self) -> Outcome:
@@ -103,6 +90,7 @@ class BoostingRegressor(FittedRegressor, BoostedTrees):
         tags.target_tags.multi_output = True
         return tags
 
+    @by_partition
     def predict_interval(self, X: Any, coverage: float = 0.9) -> NDArray[np.float64]:
         """A lower and an upper bound for each row, between which this share of targets falls.
 

@@ -14,7 +14,7 @@ from stagewise.boost.dataset import Dataset
 from stagewise.boost.journal import Journal, RunRecord
 from stagewise.boost.settings import Settings
 from stagewise.data.features import Features
-from stagewise.estimators.auto.copies import _row_hashes as row_hashes
+from stagewise.data.hashes import row_hashes
 from stagewise.grow.tree import NODE
 from stagewise.runtime.random import random_bits
 
@@ -44,7 +44,7 @@ def _run_name(train: Dataset, settings: Settings, parameters: dict[str, Any]) ->
 def _checksums(train: Dataset) -> NDArray[np.int64]:
     """Sums of a hash of each row and its number."""
     spread, n_rows = train.spread, len(train)
-    numbers = np.arange(n_rows, dtype=np.uint32) if spread.is_alone else spread.numbers()
+    numbers = spread.positions(n_rows).astype(np.uint32)
     factors = random_bits(0, numbers).astype(np.uint64) * 2 + 1
     picked = slice(None) if train.rows is None else train.rows
     sums = [row_hashes(form)[picked] @ factors for form in (train.features, *train.other_forms)]

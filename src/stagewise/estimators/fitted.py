@@ -11,6 +11,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
 from stagewise.estimators import persistence
+from stagewise.estimators.lazy import by_partition, usual_score
+from stagewise.estimators.refusals import refuse_dask
 from stagewise.explain.explanation import Explanation, explain
 from stagewise.model.inspection import gain_importances, node_table, to_frame
 from stagewise.model.links import TWO_CLASS_LINKS
@@ -67,6 +69,7 @@ class FittedTrees(BaseEstimator):
         """Each column's share of the gain of all splits."""
         return gain_importances(self._model)
 
+    @by_partition
     def predict_raw(self, X: Any) -> NDArray[np.float64]:
         """The score before the link, with a column per output if there are several."""
         return _squeezed(self._raw(X))
@@ -75,6 +78,7 @@ class FittedTrees(BaseEstimator):
         """The raw score after each round."""
         return map(_squeezed, self._staged_raw(X))
 
+    @by_partition
     def apply(self, X: Any) -> NDArray[np.int32]:
         """The leaf that each row reaches, with a column per tree: a `node` of `trees_table`."""
         return self._model.apply(X, thread_count(self.n_jobs))
@@ -85,6 +89,7 @@ class FittedTrees(BaseEstimator):
 
     def explain(self, X: Any) -> Explanation:
         """What each column adds to each row's raw score: exact SHAP values."""
+        refuse_dask("explain", X)
         return explain(self._model, X, thread_count(self.n_jobs))
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -101,10 +106,12 @@ class FittedTrees(BaseEstimator):
         return self._model.predict_raw(X, self.n_jobs)
 
     def _staged_raw(self, X: Any) -> Iterator[NDArray[np.float64]]:
+        refuse_dask("A staged prediction", X)
         return self._model.staged_raw(X, thread_count(self.n_jobs))
 
 
 class FittedRegressor(RegressorMixin, FittedTrees):
+    @by_partition
     def predict(self, X: Any) -> NDArray[np.float64]:
         """A number per row, or a column for each output or quantile."""
         return self._predictions(self._raw(X))
@@ -122,7 +129,9 @@ class FittedRegressor(RegressorMixin, FittedTrees):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², or for a list of quantiles the share of the pinball loss that is explained."""
         if self._model.link != "sorted":
-            return super().score(X, y, sample_weight)
+            from sklearn.metrics import r2_score
+
+            return usual_score(r2_score, self.predict(X), y, sample_weight)
         from stagewise.estimators.metrics import evaluate
 
         pinball = evaluate(self, X, y, sample_weight)[0]
@@ -140,10 +149,12 @@ class FittedClassifier(ClassifierMixin, FittedTrees):
             raise ValueError("This classifier's model has no classes.")
         return self._model.classes.values
 
+    @by_partition
     def predict(self, X: Any) -> NDArray[Any]:
         """The most probable class."""
         return self._labels(self._raw(X))
 
+    @by_partition
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """A column for each of `classes_`."""
         return self._model.linked(self._raw(X))
@@ -154,9 +165,16 @@ class FittedClassifier(ClassifierMixin, FittedTrees):
         (probabilities,) = model.linked(model.predict_row(row)).tolist()
         return dict(zip(self.classes_.tolist(), probabilities, strict=True))
 
+    @by_partition
     def decision_function(self, X: Any) -> NDArray[np.float64]:
         """A score per class. For two classes, one score that is positive for the second."""
         return _decisions(self._raw(X))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows whose class is predicted."""
+        from sklearn.metrics import accuracy_score
+
+        return usual_score(accuracy_score, self.predict(X), y, sample_weight)
 
     def staged_predict(self, X: Any) -> Iterator[NDArray[Any]]:
         """The most probable class after each round."""

@@ -20,7 +20,7 @@ from stagewise.estimators.parameters import TreeParameters
 from stagewise.estimators.presets import PRESETS
 from stagewise.estimators.problem import read_problem, target_name
 from stagewise.estimators.progress import progress_bar
-from stagewise.estimators.refusals import refuse_conflicts
+from stagewise.estimators.refusals import refuse_conflicts, refuse_dask
 from stagewise.runtime.threads import thread_count
 
 # Without a limit on leaves, leaf-wise growth gives the same tree as depth-wise growth.
@@ -34,6 +34,7 @@ class _Forest(TreeParameters, FittedTrees):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """X is an array, a sparse matrix, or a pandas, polars or Arrow table, as it is."""
+        refuse_dask("A forest's fit", X, y, sample_weight)
         chosen = self._chosen_parameters()
         if self.growth == "oblivious":
             raise ValueError(

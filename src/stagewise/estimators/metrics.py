@@ -13,6 +13,7 @@ from sklearn.base import is_classifier
 from stagewise.data.roles import column_groups, column_values
 from stagewise.data.tables import check_same_order, count_rows
 from stagewise.data.targets import Classes, read_numeric_target, read_weights
+from stagewise.estimators.refusals import refuse_dask
 from stagewise.estimators.scoring import ndcg, rows_scoring
 from stagewise.losses.custom import CustomLoss, UserLoss
 from stagewise.losses.lambdarank import NDCG_DEPTH
@@ -48,6 +49,7 @@ def setting(estimator: Any, name: str) -> Any:
 
 def evaluate(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> list[Metric]:
     """The usual metrics of the estimator's task. The one that matches its loss comes first."""
+    refuse_dask("This score", X, y, sample_weight)
     task, (target, weights) = task_of(estimator), _read_truth(estimator, X, y, sample_weight)
     predicted = estimator.predict_proba(X) if task == "classification" else estimator.predict(X)
     weights = np.ones(len(predicted)) if weights is None else weights

@@ -10,7 +10,7 @@ from stagewise.boost.dataset import Dataset
 from stagewise.data.crosses import Crosses
 from stagewise.data.features import Features
 from stagewise.data.parted_table import open_parts
-from stagewise.data.parts import Parts
+from stagewise.data.parts import Parts, UnreadTable
 from stagewise.data.roles import column_groups, column_order
 from stagewise.data.schema import Schema, check_size, positions_of
 from stagewise.data.shifts import read_shifts, role_key
@@ -263,6 +263,6 @@ def _weighty_rows(
 
 
 def target_name(y: Any, X: Any = None) -> str | None:
-    """The name of a series, or of the target that parts hold."""
-    name = X.target_name if isinstance(X, Parts) else getattr(y, "name", None)
+    """The name of a series, or of the target that files hold."""
+    name = X.target if isinstance(X, UnreadTable) else getattr(y, "name", None)
     return name if isinstance(name, str) and name else None

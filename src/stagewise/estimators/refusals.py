@@ -4,6 +4,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
+from stagewise.data.tables import is_dask
 from stagewise.grow.tree import MAX_OBLIVIOUS_DEPTH
 
 # Each test sees the resolved parameters, `chosen` (those that the user set), and whether
@@ -97,6 +98,14 @@ _REFUSED: list[tuple[Callable[[Any], bool], str]] = [
         "validation_fraction, or pass X_val.",
     ),
 ]
+
+
+def refuse_dask(subject: str, *values: Any) -> None:
+    """For what would otherwise bring all the rows to the client unasked."""
+    if any(map(is_dask, values)):
+        raise TypeError(
+            f"{subject} does not take Dask collections. Call compute() on them, or on a sample."
+        )
 
 
 def refuse_conflicts(

@@ -20,6 +20,10 @@ class Sample:
     y: Any
     weights: Any = None
 
+    @property
+    def n_rows(self) -> int:
+        return len(self.y)
+
     def take(self, rows: Any) -> "Sample":
         weights = None if self.weights is None else _safe_indexing(self.weights, rows)
         return Sample(take_rows(self.X, rows), _safe_indexing(self.y, rows), weights)

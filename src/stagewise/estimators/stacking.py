@@ -20,6 +20,7 @@ from stagewise.data.targets import Classes, read_numeric_target, read_weights
 from stagewise.estimators import persistence
 from stagewise.estimators import stacking_members as members
 from stagewise.estimators.problem import target_name
+from stagewise.estimators.refusals import refuse_dask
 from stagewise.estimators.stacking_columns import beside, take_columns
 from stagewise.estimators.stacking_meta import Floats, LinearMetaModel
 
@@ -82,6 +83,7 @@ class Stack(members.NamedMembers):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        refuse_dask("A stack", X, y, sample_weight)
         self._check_parameters()
         self.__dict__.pop("final_estimator_", None)  # a failed refit leaves no mixed model
         check_same_order(X, y, "y")
@@ -246,6 +248,7 @@ class Stack(members.NamedMembers):
 
     def _outputs(self, X: Any) -> Floats:
         check_is_fitted(self)
+        refuse_dask("A stack", X)
         X = materialize(X)
         final, predictions = self.final_estimator_, self._member_outputs(X)
         if isinstance(final, LinearMetaModel):

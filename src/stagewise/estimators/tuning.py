@@ -13,6 +13,7 @@ from sklearn.base import clone
 from stagewise.boost.splits import Split
 from stagewise.data.tables import check_same_order
 from stagewise.estimators.metrics import Metric, objective
+from stagewise.estimators.refusals import refuse_dask
 from stagewise.estimators.resampling import Sample
 from stagewise.estimators.search_space import search_space, starting_point
 from stagewise.extras import needs_extra
@@ -64,6 +65,7 @@ def tune(
         raise ValueError(f"seconds must be a positive number, not {seconds!r}.")
     if not {"preset", "learning_rate"} <= estimator.get_params().keys():
         raise TypeError(f"tune takes a boosting estimator, not {type(estimator).__name__}.")
+    refuse_dask("tune", X, y, sample_weight)
     check_same_order(X, y, "y")
     check_same_order(X, sample_weight, "sample_weight")
     deadline = time.monotonic() + seconds

@@ -49,6 +49,7 @@ class Scan(UnreadTable):
     dropped: Sequence[str] = ()
     temp_dir: Path | None = None
     memory: int | None = None
+    on_cluster: bool = False
     note: Callable[[str], None] = field(default=_warn, repr=False)
     target_type: Any = field(default=None, repr=False)  # to which the target is cast
     opened: _Opened | None = field(default=None, repr=False)
@@ -56,6 +57,14 @@ class Scan(UnreadTable):
     @property
     def paths(self) -> list[Path]:
         return [own.path for own in self.files]
+
+    def for_cluster(self) -> "Scan":
+        """Its workers have working directories of their own."""
+        files = [own._replace(path=own.path.absolute()) for own in self.files]
+        return replace(self, files=files, on_cluster=True)
+
+    def part_sizes(self) -> list[int]:
+        return [path.stat().st_size for path in self.paths]
 
     @contextmanager
     def open(
@@ -84,7 +93,7 @@ class Scan(UnreadTable):
             typed, scratch, collective = whole.opened
             filled = self._filled_floats(typed.values())
             own = {place: _FilePart(file, self, filled) for place, file in typed.items()}
-            yield Parts(own, len(self.files), collective, self.target, scratch.allocate)
+            yield Parts(own, len(self.files), collective, scratch.allocate)
 
     def _filled_floats(self, files: Iterable[TypedFile]) -> list[str]:
         """Features of floats that the first rows show to have values. There is no more to learn."""
@@ -149,6 +158,7 @@ def scan(
     number: Iterable[str] = (),
     memory: int | None = None,
     temp_dir: AnyPath | None = None,
+    on_cluster: bool = False,
     **reading: Any,
 ) -> Scan:
     """Parquet or CSV files as a table that `fit` streams, so that it need not fit in memory.
@@ -157,6 +167,7 @@ def scan(
     is a feature. Bins beyond `memory` bytes (by default half of what is free) are mapped from
     `temp_dir`. The other keywords are the command line's options for text files: `text`, `number`,
     `encoding`, `separator`, `header_row`, `decimal`, `date_order` and `missing`.
+    With `on_cluster`, the workers of the active Dask cluster share out the files.
     """
     drop, text, number, missing = map(_names, (drop, text, number, reading.pop("missing", ())))
     if not isinstance(target, str) or not isinstance(weight, str | None):
@@ -173,7 +184,8 @@ def scan(
     target, weight = first.find(target), weight and first.find(weight)
     columns = choose_columns(first, target, weight, drop, text, number)
     folder = None if temp_dir is None else Path(temp_dir)
-    return Scan(files, columns, target, weight, options, drop, folder, memory)
+    source = Scan(files, columns, target, weight, options, drop, folder, memory)
+    return source.for_cluster() if on_cluster else source
 
 
 def _names(given: Iterable[str]) -> tuple[str, ...]:

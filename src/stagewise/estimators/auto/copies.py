@@ -4,13 +4,13 @@ A copy among the validation rows rewards a model for learning its original by he
 """
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.boost.dataset import Dataset
 from stagewise.data.features import Features
+from stagewise.data.hashes import row_hashes
 from stagewise.estimators.problem import Problem
 from stagewise.runtime.random import random_bits
 
@@ -36,8 +36,7 @@ def copy_groups(data: Dataset) -> NDArray[np.intp] | None:
     They differ from copies in that chance explains them, or in that their targets differ. On a
     large table, several sets share a code.
     """
-    parts = [_row_hashes(batch) for batch, _ in data.features.batches()]
-    hashes, spread = np.concatenate([np.empty(0, np.uint64), *parts]), data.spread
+    hashes, spread = row_hashes(data.features), data.spread
     draws = random_bits(0, (hashes >> 32).astype(np.uint32))
     judged = np.flatnonzero(draws < 2**32 * _JUDGED_ROWS / data.count)
     ordered = np.sort(hashes[judged])
@@ -70,26 +69,3 @@ def _repeats_by_chance(sample: Features, n_rows: int) -> bool:
         if expected < _LEAST_SHARE:
             return False
     return True
-
-
-def _row_hashes(features: Features) -> NDArray[np.uint64]:
-    """Zeros add nothing, so a table has the same hashes dense and sparse."""
-    factors = np.random.default_rng(0).integers(2**63, size=features.n_features, dtype=np.uint64)
-    hashes = np.zeros(features.n_rows, np.uint64)
-    for block, start in zip(features.blocks, features.block_starts, strict=False):
-        own = factors[start : start + block.shape[1]] * 2 + 1
-        if isinstance(block, np.ndarray):
-            step = max(1, 2**15 // block.shape[1])
-            for row in range(0, len(block), step):
-                hashes[row : row + step] += _spread(block[row : row + step]) @ own
-        else:
-            running = np.cumulative_sum(
-                _spread(block.data) * own[block.indices], include_initial=True
-            )
-            hashes += np.diff(running[block.indptr])
-    return hashes
-
-
-def _spread(values: NDArray[Any]) -> NDArray[np.uint64]:
-    bits = np.add(values, 0.0, dtype=np.float64).view(np.uint64)
-    return bits ^ (bits >> 31)

@@ -1,0 +1,53 @@
+"""Predictions for a Dask collection, as a lazy one with the same partitions."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import dask
+import numpy as np
+from numpy.typing import NDArray
+
+from stagewise.distributed.tables import is_array, with_whole_rows
+
+Predict = Callable[[Any], NDArray[Any]]
+
+
+def predict_lazily(predict: Predict, X: Any, columns: list[Any] | None) -> Any:
+    """An array for an array. A frame gives a series, or a frame of `columns`, with its index.
+
+    Predicting no rows shows the result's shape, and a wrong column before any task runs.
+    """
+    shared = dask.delayed(_Shared(predict), traverse=False)
+    if not is_array(X):
+        meta = _for_partition(X._meta, _Shared(predict), columns)
+        return X.map_partitions(_for_partition, shared, columns, meta=meta, enforce_metadata=False)
+    import dask.array as da
+
+    empty = predict(np.empty((0, *X.shape[1:]), X.dtype))
+    sizes = dict(zip("kl", empty.shape[1:], strict=False))
+    inputs = (with_whole_rows(X), "ij", shared, None)
+    return da.blockwise(
+        _for_block, ["i", *sizes], *inputs, new_axes=sizes, concatenate=True, meta=empty
+    )
+
+
+class _Shared:
+    """As data, the model stands once in the graph. As a function, it would in every task."""
+
+    def __init__(self, predict: Predict) -> None:
+        self.predict = predict
+
+
+def _for_block(block: Any, shared: _Shared) -> NDArray[Any]:
+    return shared.predict(block)
+
+
+def _for_partition(partition: Any, shared: _Shared, columns: list[Any] | None) -> Any:
+    import pandas as pd
+
+    values = shared.predict(partition)
+    if values.ndim == 1:
+        return pd.Series(values, partition.index)
+    flat = values.reshape(len(values), math.prod(values.shape[1:]))
+    return pd.DataFrame(flat, partition.index, columns)

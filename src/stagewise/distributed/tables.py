@@ -1,0 +1,163 @@
+"""Which worker holds which rows. Those of X stay where Dask has put them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from distributed import Future, futures_of
+
+from stagewise.data.parts import MemoryPart, Parts, UnreadTable
+from stagewise.data.spread import Collective
+from stagewise.data.tables import count_rows, is_dask
+from stagewise.distributed.task import Opener
+from stagewise.distributed.watch import LostWorkerError, Watch
+
+
+class Deal(NamedTuple):
+    shares: dict[str, dict[int, Any]]  # by worker, then by the part's place in the table
+    opener: Opener
+
+
+class Table(Protocol):
+    def deal(self, watch: Watch, stack: ExitStack) -> Deal:
+        """For the workers that there are now. The parts stay until the `stack` unwinds."""
+
+
+@dataclass(frozen=True)
+class Collections:
+    """X, y and the weights, paired by position. Any of them may lie in the client's memory."""
+
+    values: Sequence[Any]
+    labels: Sequence[str]
+
+    def deal(self, watch: Watch, stack: ExitStack) -> Deal:
+        client, held = watch.client, list[Future]()
+        stack.callback(watch.release, held)
+        chunks = _persist(watch, self.values, held)
+        counted = {at: client.map(_length, own, pure=False) for at, own in chunks.items()}
+        held += [count for own in counted.values() for count in own]
+        watch.await_rows(held)
+        bounds = {at: np.cumsum([0, *own]) for at, own in client.gather(counted).items()}
+
+        columns = [chunks[0]]
+        for at, value in enumerate(self.values[1:], 1):
+            if at not in chunks:
+                columns.append([value] * len(chunks[0]))
+            elif bounds[at][-1] != bounds[0][-1]:
+                raise ValueError(
+                    f"{self.labels[0]} has {bounds[0][-1]:,} rows, but {self.labels[at]} has "
+                    f"{bounds[at][-1]:,}."
+                )
+            elif np.array_equal(bounds[at], bounds[0]):
+                columns.append(chunks[at])
+            else:
+                columns.append(_cut_anew(watch, chunks[at], bounds[at], bounds[0]))
+                held += columns[-1]
+        watch.await_rows(held)
+
+        shares: dict[str, dict[int, Any]] = defaultdict(dict)
+        holders, loads, sizes = client.who_has(chunks[0]), Counter[str](), np.diff(bounds[0])
+        for place in np.flatnonzero(sizes).tolist() or [0]:
+            if not (workers := holders[chunks[0][place].key]):
+                raise LostWorkerError("Some rows were lost.")
+            worker = min(workers, key=loads.__getitem__)
+            shares[worker][place] = [column[place] for column in columns]
+            loads[worker] += sizes[place]
+        return Deal(shares, partial(_open, len(sizes)))
+
+
+@dataclass(frozen=True)
+class Files:
+    """Every worker can read any of them. The largest go first, each to whoever has the least."""
+
+    table: UnreadTable
+    opener: Opener
+
+    def deal(self, watch: Watch, stack: ExitStack) -> Deal:
+        sizes, loads = self.table.part_sizes(), dict.fromkeys(sorted(watch.await_workers()), 0)
+        shares: dict[str, dict[int, Any]] = defaultdict(dict)
+        for place in sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True):
+            worker = min(loads, key=loads.__getitem__)
+            shares[worker][place] = None
+            loads[worker] += sizes[place]
+        return Deal(shares, self.opener)
+
+
+def is_array(collection: Any) -> bool:
+    return hasattr(collection, "numblocks")
+
+
+def with_whole_rows(collection: Any) -> Any:
+    is_split = is_array(collection) and collection.npartitions > collection.numblocks[0]
+    return collection.rechunk({1: -1}) if is_split else collection
+
+
+def _persist(watch: Watch, values: Sequence[Any], held: list[Future]) -> dict[int, list[Future]]:
+    """The chunks of each value that has rows, in order."""
+    chunks: dict[int, list[Future]] = {}
+    kinds: dict[bool, dict[int, Any]] = defaultdict(dict)
+    for at, value in enumerate(values):
+        if is_dask(value):
+            # Together, they share their work. But Dask cannot optimise frames with arrays.
+            kinds[is_array(value)][at] = with_whole_rows(value)
+        elif value is not None and not np.isscalar(value):
+            chunks[at] = [watch.client.submit(_Local(value), pure=False)]
+    for own in kinds.values():
+        for at, persisted in zip(own, watch.client.persist([*own.values()]), strict=True):
+            # Futures of their own, since a persisted collection may come back as it is.
+            keys = sorted((chunk.key for chunk in futures_of(persisted)), key=lambda key: key[1:])
+            chunks[at] = [Future(key, watch.client) for key in keys]
+    held += [chunk for own in chunks.values() for chunk in own]
+    return chunks
+
+
+@dataclass(frozen=True, repr=False)
+class _Local:
+    """Keeps Dask from searching a list or dict for tasks."""
+
+    value: Any
+
+    def __call__(self) -> Any:
+        return self.value
+
+
+def _length(chunk: Any) -> int:
+    if isinstance(chunk, Mapping):
+        return count_rows(chunk)
+    return chunk.shape[0] if hasattr(chunk, "shape") else len(chunk)
+
+
+def _cut_anew(watch: Watch, chunks: list[Future], bounds: Any, wanted: Any) -> list[Future]:
+    pieces = []
+    for start, stop in pairwise(wanted.tolist()):
+        first = min(int(bounds.searchsorted(start, "right")), len(chunks)) - 1
+        own = chunks[first : max(first + 1, bounds.searchsorted(stop))]
+        rows = slice(start - int(bounds[first]), stop - int(bounds[first]))
+        pieces.append(watch.client.submit(_join, own, rows, pure=False))
+    return pieces
+
+
+def _join(chunks: list[Any], rows: slice) -> Any:
+    if len(chunks) == 1:
+        (whole,) = chunks
+    elif hasattr(chunks[0], "iloc"):
+        import pandas as pd
+
+        whole = pd.concat(chunks)
+    else:
+        whole = np.concatenate(chunks)
+    return getattr(whole, "iloc", whole)[rows]
+
+
+@contextmanager
+def _open(n_parts: int, share: dict[int, Any], collective: Collective) -> Iterator[Parts]:
+    own = {
+        place: MemoryPart(X, y, np.full(_length(X), weight) if np.isscalar(weight) else weight)
+        for place, (X, y, weight) in share.items()
+    }
+    yield Parts(own, n_parts, collective)
