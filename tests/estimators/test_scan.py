@@ -144,7 +144,7 @@ def test_a_long_column_is_judged_by_all_its_rows(tmp_path):
     rows = [f"{n % 3},{n % 2 == 0},{'' if n < 9000 else n},1\n" for n in range(10_000)]
     source = write_texts(tmp_path, "a,b,c,y\n" + "".join(rows), "a,b,c,y\n" + "x,?!,1,1\n" * 5)
     with pytest.raises(
-        ValueError, match=r"1.csv.gz: Column 'a' .* 'x' in row 2.*missing= or text="
+        ValueError, match=r"1.csv.gz: Column 'a' .* 'x' in row 2.*missing or text as"
     ):
         read(sw.scan(source, "y"))
     schema, _ = read(sw.scan(source, "y", missing="x"))
@@ -176,6 +176,8 @@ def test_what_cannot_work_from_files_is_refused_by_name(tmp_path):
             estimator.fit(source)
     with pytest.raises(ValueError, match="Leave out y and"):
         sw.BoostingRegressor().fit(source, Y)
+    with pytest.raises(ValueError, match=r"decimal must be '\.' or ','"):
+        sw.scan(tmp_path, "y", decimal="point")
     with pytest.raises(ValueError, match="given twice"):
         sw.scan([tmp_path, tmp_path / "part-2.parquet"], "y")
     with pytest.raises(FileNotFoundError, match="No file matches"):

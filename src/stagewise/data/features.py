@@ -66,6 +66,7 @@ class Features:
         if not self.is_streamed:
             yield self, rows
             return
+        assert rows is None or (rows[1:] >= rows[:-1]).all()
         needed = frozenset().union(*(block.positions for block in self._unread))
         for stretch in self._unread[0].source.stretches(needed):
             start, stop, own = stretch.rows.start, stretch.rows.stop, None

@@ -4,6 +4,7 @@ import errno
 import mmap
 import os
 import tempfile
+import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -26,7 +27,8 @@ class Scratch:
         self._folder = folder or Path(tempfile.gettempdir())
         self._room = _free_memory() // 2 if memory is None else memory
         self._maps: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
-        self._notes: IO[bytes] | None = None
+        self._kept: IO[bytes] | None = None
+        self._lock = threading.Lock()  # runs side by side read at once
 
     def allocate(self, n_bytes: int, spare: int = 0) -> NDArray[np.uint8]:
         """In memory if that leaves `spare` bytes for what needs it more."""
@@ -46,20 +48,22 @@ class Scratch:
     def keep(self, content: bytes) -> tuple[int, int]:
         """Writes the bytes away, and gives the place that `fetch` takes."""
         with self._writing("the values of the text files"):
-            file = self._notes = self._notes or self._new_file()
+            file = self._kept = self._kept or self._new_file()
             start, rest = file.seek(0, os.SEEK_END), memoryview(content)
             while rest:
                 rest = rest[file.write(rest) :]
         return start, len(content)
 
     def fetch(self, place: tuple[int, int]) -> bytes:
-        assert self._notes is not None
-        return os.pread(self._notes.fileno(), place[1], place[0])
+        assert self._kept is not None
+        with self._lock:
+            self._kept.seek(place[0])
+            return self._kept.read(place[1])
 
     def close(self) -> None:
         """Frees the disk at once, though a traceback may hold on to the bins."""
-        if self._notes is not None:
-            self._notes.close()
+        if self._kept is not None:
+            self._kept.close()
         for mapped in list(self._maps) if hasattr(mmap, "MADV_REMOVE") else ():
             with suppress(OSError):  # not every file system can
                 mapped.madvise(mmap.MADV_REMOVE)

@@ -28,9 +28,7 @@ def _warn(note: str) -> None:
 def _in_python(message: str) -> str:
     """The reader's messages name the command line's options."""
     names = dict.fromkeys(name.replace("-", "_") for name in _OPTION.findall(message))
-    return (
-        f"{message} (In scan, that is {' or '.join(f'{n}=' for n in names)}.)" if names else message
-    )
+    return f"{message} In scan, give {' or '.join(names)} as a keyword." if names else message
 
 
 class _Opened(NamedTuple):
