@@ -28,7 +28,7 @@ class Case(NamedTuple):
 CASES = {
     # With room for the bins by row, so that those by column are mapped.
     "files-parquet": Case("parquet", 2_000_000, 240, PLAIN, memory=500_000_000),
-    "files-default": Case("parquet", 200_000, 50, {}),
+    "files-default": Case("parquet", 200_000, 20, {}),
     "files-csv": Case("csv", 400_000, 50, PLAIN),
 }
 
@@ -80,7 +80,8 @@ def _compare(case: Case, options: Options) -> list[str]:
 def _table(seed: int, n_rows: int, n_columns: int) -> pl.DataFrame:
     rng = np.random.default_rng(seed)
     X = rng.random((n_columns, n_rows)) - 0.5
-    score = np.sin(6 * X[0]) + 8 * X[1] * X[2] + (4 / np.arange(1, 41) ** 0.5) @ X[3:43]
+    slopes = 4 / np.arange(1, len(X[3:43]) + 1) ** 0.5
+    score = np.sin(6 * X[0]) + 8 * X[1] * X[2] + slopes @ X[3:43]
     columns = {f"x{number}": column for number, column in enumerate(X)}
     return pl.DataFrame(columns | {"y": score + rng.logistic(size=n_rows) > 0})
 
