@@ -13,7 +13,7 @@ from stagewise.runtime.kernels import inline, kernel
 from stagewise.runtime.spans import F64, I32, I64, U8, Bools
 from stagewise.runtime.structs import Struct
 from stagewise.runtime.vector_memory import load_within
-from stagewise.runtime.vectors import count_ones, mask_bits, minimum
+from stagewise.runtime.vectors import count_ones, mask_bits
 
 # A feature with an entry in one of so many rows also gets a byte for every row.
 _WRITTEN_OUT = 16
@@ -152,11 +152,13 @@ class EntryBins(Struct):
 
 @inline
 def _bin_of(edges: F64, value: float) -> int:
-    """Most features have few edges, so comparing with all is quicker than a search."""
-    count = 0
-    for start in range(0, len(edges), 16):
-        inside = (1 << minimum(len(edges) - start, 16)) - 1
-        count += count_ones(mask_bits(load_within(edges, start, 16) < value) & inside)
+    """Halves the edges until one vector holds those in question."""
+    first, extent = 0, len(edges)
+    while extent > 16:
+        half = extent // 2
+        first, extent = first + half * (edges[first + half - 1] < value), extent - half
+    below = mask_bits(load_within(edges, first, 16) < value) & ((1 << extent) - 1)
+    count = first + count_ones(below)
     return (count + (value == value)) & 255
 
 

@@ -14,30 +14,37 @@ from stagewise.grow.partition import rows_of
 from stagewise.grow.pool import HistogramPool
 from stagewise.grow.scan import LANES, padded
 from stagewise.runtime.kernels import kernel
-from stagewise.runtime.spans import F64, I32, I64, aligned_zeros
+from stagewise.runtime.spans import F64, I32, I64, U8, aligned_zeros
 from stagewise.runtime.structs import Struct, Structs
-from stagewise.runtime.vectors import lowest_one
+from stagewise.runtime.vector_memory import load
+from stagewise.runtime.vectors import lowest_one, mask_bits, maximum
+
+_PLACE_CELLS = 2 * FEATURE_CELLS + LANES  # at a power of two, places would share the cache's sets
 
 
 class _Lane(Struct):
     first: int  # its features
     stop: int
-    tallies: I64  # by place, then by plane; all zero between features
-    touched: I64  # a bit for each place
+    tallies: I64  # by place, then by plane; all zero between features, but for place 0
+    touched: U8  # by place
     running: I64  # by plane
     gains: F64
 
 
 class EntryLevels(Struct):
-    """The open nodes of a level take places 0, 1, 2, ... in the order of their jobs."""
+    """The open nodes of a level take places 1, 2, ... in the order of their jobs.
+
+    Other rows are added to place 0, which spares a branch.
+    """
 
     nodes: NodeSearch
     table: EntryBins
     n_bins: I64
     lanes: Structs[_Lane]
-    labels: I64  # by row: its node's place plus `first_label`, or less if it is in no open node
-    first_label: int
-    next_label: int
+    labels: I64  # by row: its node's place plus `no_label`; at most that if in no open node
+    no_label: int
+    last_label: int
+    is_followed: bool  # the level's split has been tallied again
     level_start: int  # the first node of the level that has these labels
     places: I32  # by node
     occupants: I32  # by place
@@ -46,7 +53,7 @@ class EntryLevels(Struct):
     def __init__(self, nodes: NodeSearch, table: EntryBins, binning: EntryBinning) -> None:
         super().__init__(nodes=nodes, table=table, n_bins=binning.n_bins)
         tree, n_lanes = nodes.tree, len(nodes.lanes)
-        n_places, max_planes = tree.max_leaves, tree.width + 1
+        n_places = tree.max_leaves + 1
         work = np.cumsum(np.minimum(np.diff(table.starts), 1) * binning.n_bins * 8)
         work += table.starts[1:]
         bounds = [0, *work.searchsorted(np.arange(1, n_lanes) * work[-1] / n_lanes), len(work)]
@@ -54,16 +61,16 @@ class EntryLevels(Struct):
             _Lane(
                 first=int(bounds[lane]),
                 stop=int(bounds[lane + 1]),
-                tallies=aligned_zeros(n_places * max_planes * FEATURE_CELLS, np.int64),
-                touched=aligned_zeros(n_places // 64 + LANES, np.int64),
-                running=aligned_zeros(max_planes * FEATURE_CELLS, np.int64),
+                tallies=aligned_zeros(n_places * _PLACE_CELLS, np.int64),
+                touched=aligned_zeros(n_places + 64, np.uint8),
+                running=aligned_zeros(2 * FEATURE_CELLS, np.int64),
                 gains=aligned_zeros(2 * FEATURE_CELLS, np.float64),
             )
             for lane in range(n_lanes)
         )
         self.labels = np.full(table.n_rows, -1, np.int64)
-        self.places, self.occupants = np.zeros((2, len(tree.nodes)), np.int32)
-        self.totals = np.zeros(n_places * max_planes, np.int64)
+        self.places, self.occupants = np.zeros((2, len(tree.nodes) + 1), np.int32)
+        self.totals = np.zeros(2 * n_places, np.int64)
         nodes.pool = HistogramPool(tree, np.array([LANES]), 1)  # stays empty
         nodes.do_jobs = _label_rows.bind(self).unowned()
         nodes.offer_splits, nodes.follow_split = (
@@ -77,12 +84,13 @@ def _label_rows(levels: EntryLevels, unused: int) -> None:
     nodes, words = levels.nodes, levels.nodes.words
     n_planes = words.cell_format.n_planes
     if nodes.built[0] == 0 or nodes.tree.first_new != levels.level_start:
-        levels.first_label, levels.level_start = levels.next_label, nodes.tree.first_new
+        levels.no_label, levels.level_start = levels.last_label, nodes.tree.first_new
+        levels.is_followed = False
     for side in range(count_sides(nodes, 0)):
-        node, label = node_of(nodes, 0, side), levels.next_label
+        node, label = node_of(nodes, 0, side), levels.last_label + 1
         if not nodes.tree.nodes[node].is_open:
             continue
-        levels.places[node], levels.next_label = label - levels.first_label, label + 1
+        levels.places[node], levels.last_label = label - levels.no_label, label
         levels.occupants[levels.places[node]] = node
         for plane in range(n_planes):
             own, total = words.planes[plane * words.n_rows :], 0
@@ -91,50 +99,48 @@ def _label_rows(levels: EntryLevels, unused: int) -> None:
                 for index in range(n_rows):
                     levels.labels[rows[index]] = label
                     total += own[rows[index]]
-            levels.totals[levels.places[node] * n_planes + plane] = total
+            levels.totals[2 * levels.places[node] + plane] = total
 
 
 @kernel
-def _add_feature(levels: EntryLevels, lane: _Lane, feature: int, first: int, stop: int) -> None:
-    """Tally the feature's entries in the places from `first` to `stop`."""
-    table, words, first_label = levels.table, levels.nodes.words, levels.first_label
-    n_planes, n_cells = words.cell_format.n_planes, padded(levels.n_bins[feature])
-    for entry in range(table.starts[feature], table.starts[feature + 1]):
-        row = table.rows[entry]
-        place = levels.labels[row] - first_label
-        if first <= place < stop:
-            lane.touched[place >> 6] |= 1 << (place & 63)
-            for plane in range(n_planes):
-                cell = (place * n_planes + plane) * n_cells + table.bins[entry]
-                lane.tallies[cell] += words.planes[plane * words.n_rows + row]
+def _add_feature(levels: EntryLevels, lane: _Lane, feature: int) -> None:
+    table, words, labels = levels.table, levels.nodes.words, levels.labels
+    first, stop, no_label = table.starts[feature], table.starts[feature + 1], levels.no_label
+    rows, bins, touched = table.rows[first:stop], table.bins[first:stop], lane.touched
+    for plane in range(words.cell_format.n_planes):
+        tallies, own = lane.tallies[plane * FEATURE_CELLS :], words.planes[plane * words.n_rows :]
+        for entry in range(len(rows)):
+            place = maximum(labels[rows[entry]] - no_label, 0)
+            tallies[place * _PLACE_CELLS + bins[entry]] += own[rows[entry]]
+            touched[place] = 1
+    touched[0] = 0
 
 
 @kernel
 def _finish_place(levels: EntryLevels, lane: _Lane, feature: int, place: int) -> None:
-    n_planes, n_cells = levels.nodes.words.cell_format.n_planes, padded(levels.n_bins[feature])
-    lane.touched[place >> 6] &= ~(1 << (place & 63))
-    for plane in range(n_planes):
-        own, running = place * n_planes + plane, lane.running[plane * FEATURE_CELLS :][:n_cells]
-        common = levels.table.common[feature]
-        finish_entries(lane.tallies[own * n_cells :], common, levels.totals[own], running)
+    n_cells, lane.touched[place] = padded(levels.n_bins[feature]), 0
+    for plane in range(levels.nodes.words.cell_format.n_planes):
+        tally = lane.tallies[place * _PLACE_CELLS + plane * FEATURE_CELLS :]
+        running, total = lane.running[plane * FEATURE_CELLS :], levels.totals[2 * place + plane]
+        finish_entries(tally, levels.table.common[feature], total, running[:n_cells])
 
 
 @kernel
 def _offer_splits(levels: EntryLevels, lane_number: int) -> None:
     table, lane = levels.table, levels.lanes[lane_number]
-    n_places = levels.next_label - levels.first_label
     scanners = levels.nodes.lanes[lane_number].scanners
     shared = reset_level(scanners[0])
     for feature in range(lane.first, lane.stop):
         is_empty = table.starts[feature] == table.starts[feature + 1]
         if is_empty or not allowed_for(levels.nodes, 0, 0)[feature]:
             continue
-        _add_feature(levels, lane, feature, 0, n_places)
+        _add_feature(levels, lane, feature)
         n_cells = padded(levels.n_bins[feature])
         gains = lane.gains[: n_cells * (1 + table.has_missing[feature])]
-        for word in range((n_places + 63) >> 6):
-            while lane.touched[word]:
-                place = 64 * word + lowest_one(lane.touched[word])
+        for start in range(0, levels.last_label - levels.no_label + 1, 64):
+            touched = mask_bits(load(lane.touched, start, 64) != 0)
+            while touched:
+                place, touched = start + lowest_one(touched), touched & (touched - 1)
                 _finish_place(levels, lane, feature, place)
                 scanners[1].node, scanners[1].feature = levels.occupants[place], feature
                 add_level_gains(scanners[1], gains, lane.running, n_cells, FEATURE_CELLS)
@@ -143,9 +149,11 @@ def _offer_splits(levels: EntryLevels, lane_number: int) -> None:
 
 @kernel
 def _follow(levels: EntryLevels, node: int) -> None:
-    split, lane, place = levels.nodes.tree.nodes[node:], levels.lanes[0], levels.places[node]
+    """Every open node of the level comes here, and empties its own place."""
+    split, lane = levels.nodes.tree.nodes[node:], levels.lanes[0]
     feature, scanner = split[0].feature, levels.nodes.lanes[0].scanners[1]
-    _add_feature(levels, lane, feature, place, place + 1)
-    _finish_place(levels, lane, feature, place)
-    scanner.node = node
+    if not levels.is_followed:
+        _add_feature(levels, lane, feature)
+    _finish_place(levels, lane, feature, levels.places[node])
+    scanner.node, levels.is_followed = node, True
     follow_level(scanner, split, lane.running, padded(levels.n_bins[feature]), FEATURE_CELLS)

@@ -9,21 +9,21 @@ import numpy as np
 from stagewise.data.binning import MAX_BINS
 from stagewise.grow.bundles import NO_FEATURE, Bundle, cell_of
 from stagewise.grow.categories import scan_levels
-from stagewise.grow.cells import CellFormat, gradient_of, mass_of, may_be_leaf
-from stagewise.grow.gain import shrink, split_score
+from stagewise.grow.cells import gradient_of, mass_of, may_be_leaf
 from stagewise.grow.histograms import finish_tally
 from stagewise.grow.node_search import NodeSearch, allowed_for, node_of
 from stagewise.grow.scan import LANES, padded, raise_bar, scan_feature, score_parent
-from stagewise.runtime.kernels import inline, kernel
+from stagewise.runtime.kernels import kernel
 from stagewise.runtime.maths import exact_float
 from stagewise.runtime.spans import I32, I64, Bools, aligned_zeros, prefetch
 from stagewise.runtime.structs import Struct
-from stagewise.runtime.vector_memory import load, store
+from stagewise.runtime.vector_memory import load
 from stagewise.runtime.vectors import (
-    Lanes,
     lane_sum,
     lowest_one,
     mask_bits,
+    minimum,
+    multiply_add,
     splat,
     where,
 )
@@ -36,15 +36,13 @@ class BundleScan(Struct):
     lane: int
     bundle: Bundle
     is_categorical: Bools
-    sums: I64  # by output after the first: the running sums of the band in hand
     tally: I64  # of one feature; all zero between uses
     running: I64  # of one feature, by plane
 
     def __init__(self, nodes: NodeSearch, lane: int, bundle: Bundle, is_categorical: Bools) -> None:
         super().__init__(nodes=nodes, lane=lane, bundle=bundle, is_categorical=is_categorical)
-        self.sums = aligned_zeros(nodes.tree.width * LANES, np.int64)
         self.tally = aligned_zeros(FEATURE_CELLS, np.int64)
-        self.running = aligned_zeros((nodes.tree.width + 1) * FEATURE_CELLS, np.int64)
+        self.running = aligned_zeros(2 * FEATURE_CELLS, np.int64)
 
 
 @kernel
@@ -57,54 +55,38 @@ def finish_entries(tally: I64, common: int, total: int, running: I64) -> None:
     finish_tally(tally, running, running[:0])
 
 
-@inline
-def _squares(cell_format: CellFormat, side: Lanes, total: int) -> tuple[Lanes, Lanes]:
-    own = gradient_of(cell_format, side)
-    rest = shrink(gradient_of(cell_format, total) - own, cell_format.l1)
-    own = shrink(own, cell_format.l1)
-    return own * own, rest * rest
-
-
 @kernel
 def scan_bundle(scan: BundleScan, side: int, cells: I64, stride: int, lines: I32) -> None:
     """`cells` are the plain sums of one node of the job, and are zero outside `lines`."""
     bundle, scanner = scan.bundle, scan.nodes.lanes[scan.lane].scanners[side]
     cell_format = scanner.cell_format
-    masses, width, l2 = (
-        cells[(cell_format.n_planes - 1) * stride :],
-        cell_format.width,
-        cell_format.l2,
-    )
-    total, total_mass = cells[0], mass_of(cell_format, masses[0])
+    masses, l2 = cells[(cell_format.n_planes - 1) * stride :], cell_format.l2
+    shift, mass_mask = cell_format.gradient_shift, cell_format.mass_mask
+    total, total_mass = gradient_of(cell_format, cells[0]), mass_of(cell_format, masses[0])
     score_parent(scanner, cells, stride)
-    bar, last_band, scanned = raise_bar(scanner), 0, 0
+    # A cut scores (G_L·S - G·A)² / (A·B·S) + G² / S, where A + B = S are the curvatures. An L1
+    # penalty can only lower that.
+    both, last_band, scanned = total_mass + 2 * l2, 0, 0
+    needed = raise_bar(scanner) * both - total * total
     words = mass_words = splat(0, np.int64, LANES)
     for index in range(1, len(lines)):
-        if index + 16 < len(lines):
-            prefetch(cells, lines[index + 16] * LANES)
+        prefetch(cells, lines[minimum(index + 16, len(lines) - 1)] * LANES)
         start, band = lines[index] * LANES, bundle.band_of_line[lines[index]]
         same, last_band = where(band == last_band, -1, 0), band
         words = (words & same) + load(cells, start, LANES)
         mass_words = (mass_words & same) + load(masses, start, LANES)
-        own, rest = _squares(cell_format, words, total)
-        for output in range(1, width):
-            plane = cells[output * stride :]
-            sums = (load(scan.sums, output * LANES, LANES) & same) + load(plane, start, LANES)
-            store(scan.sums, output * LANES, sums)
-            own_more, rest_more = _squares(cell_format, sums, plane[0])
-            own, rest = own + own_more, rest + rest_more
-        mass = mass_of(cell_format, mass_words)
-        above, below = split_score(
-            own, exact_float(mass) + l2, rest, exact_float(total_mass - mass) + l2
-        )
+        mass = mass_words & mass_mask
+        curvature = exact_float(mass) + l2
+        tilt = multiply_add(exact_float(words >> shift), both, -total * curvature)
+        excess = multiply_add(tilt, tilt, (curvature - both) * curvature * needed)
         scanned &= same
         irregular = bundle.irregular[band]
-        hopeful = (mask_bits(above > bar * below) | irregular) & mask_bits(mass > 0) & ~scanned
+        hopeful = (mask_bits(excess >= 0) | irregular) & mask_bits(mass > 0) & ~scanned
         if hopeful:
             is_valid = may_be_leaf(cell_format, mass) & (total_mass - mass >= cell_format.min_mass)
             sure = mask_bits(is_valid) | irregular
             scanned |= _scan_band(scan, side, cells, stride, band, hopeful, sure)
-            bar = raise_bar(scanner)
+            needed = raise_bar(scanner) * both - total * total
 
 
 @kernel

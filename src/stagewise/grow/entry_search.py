@@ -5,21 +5,22 @@ import numpy as np
 from stagewise.data.entry_bins import EntryBinning, EntryBins
 from stagewise.grow.bundles import (
     Bundle,
+    Tally,
     add_entries,
     deal_features,
     list_cells,
-    mark_lines,
     take_marked_lines,
 )
 from stagewise.grow.entry_scan import BundleScan, scan_bundle
+from stagewise.grow.histograms import move_tally
 from stagewise.grow.node_search import NO_NODE, NodeSearch, offer
 from stagewise.grow.partition import rows_of
 from stagewise.grow.pool import HistogramPool, cells_of
 from stagewise.grow.scan import LANES, reset
 from stagewise.runtime.kernels import kernel
-from stagewise.runtime.spans import I32, I64, aligned_zeros, prefetch
+from stagewise.runtime.spans import I32, I64, prefetch
 from stagewise.runtime.structs import Struct, Structs, Task
-from stagewise.runtime.threads import run_lanes
+from stagewise.runtime.threads import SUM_BLOCK, run_lanes
 from stagewise.runtime.vector_memory import load, store
 from stagewise.runtime.vectors import splat
 
@@ -30,15 +31,15 @@ _CELLS_PER_ENTRY = 3
 
 class _Lane(Struct):
     scan: BundleScan
-    tally: I64  # by plane; all zero between nodes
+    tallies: Structs[Tally]  # its own, and then those of the shards after the first
     all_lines: I32
     touched_lines: I32
 
-    def __init__(self, scan: BundleScan) -> None:
+    def __init__(self, scan: BundleScan, n_tallies: int) -> None:
         n_lines = len(scan.bundle.band_of_line)
         super().__init__(
             scan=scan,
-            tally=aligned_zeros((scan.nodes.tree.width + 1) * n_lines * LANES, np.int64),
+            tallies=Structs(Tally(scan.bundle) for _ in range(n_tallies)),
             all_lines=np.arange(n_lines, dtype=np.int32),
             touched_lines=np.empty(n_lines, np.int32),
         )
@@ -47,21 +48,32 @@ class _Lane(Struct):
 class EntrySearch(Struct):
     nodes: NodeSearch
     lanes: Structs[_Lane]
+    least_sharded_rows: int
+    is_sharded: bool  # the job in hand
+    add_shard: Task
     do_bundle: Task
 
     def __init__(self, nodes: NodeSearch, table: EntryBins, binning: EntryBinning) -> None:
         shares = deal_features(table, binning, len(nodes.lanes))
+        bundles = [Bundle(table, binning, own) for own in shares]
+        n_cells = np.array([len(bundle.band_of_line) * LANES for bundle in bundles])
+        nodes.pool = HistogramPool(nodes.tree, n_cells, 2)
+        rows_per_cell = table.n_rows / max(int(table.starts[-1]), 1)
+        nodes.pool.least_rows = int(n_cells.sum() * rows_per_cell / _CELLS_PER_ENTRY)
+        # Where rows are too short for each thread to have a bundle, threads share a large node.
+        n_shards = nodes.partition.n_shards
+        least = max(int(n_cells.sum() * rows_per_cell * n_shards), SUM_BLOCK)
+        is_sharded = len(bundles) < n_shards and least <= table.n_rows
+        n_tallies = n_shards if is_sharded else 1
         lanes = Structs(
-            _Lane(BundleScan(nodes, lane, Bundle(table, binning, own), binning.is_categorical))
-            for lane, own in enumerate(shares)
+            _Lane(BundleScan(nodes, lane, own, binning.is_categorical), n_tallies)
+            for lane, own in enumerate(bundles)
         )
         super().__init__(nodes=nodes, lanes=lanes)
+        self.least_sharded_rows = least if is_sharded else table.n_rows + 1
         run_lanes(nodes.team, _list_cells.bind(self), len(lanes))
-        n_cells = np.array([len(lane.all_lines) * LANES for lane in lanes])
-        nodes.pool = HistogramPool(nodes.tree, n_cells, nodes.tree.width + 1)
-        entries_per_row = max(int(table.starts[-1]), 1) / table.n_rows
-        nodes.pool.least_rows = int(n_cells.sum() / (_CELLS_PER_ENTRY * entries_per_row))
-        nodes.do_jobs, self.do_bundle = _do_job.bind(self).unowned(), _do_bundle.bind(self)
+        self.add_shard, self.do_bundle = _add_shard.bind(self), _do_bundle.bind(self)
+        nodes.do_jobs = _do_job.bind(self).unowned()
 
 
 @kernel
@@ -71,38 +83,47 @@ def _list_cells(search: EntrySearch, lane: int) -> None:
 
 @kernel
 def _do_job(search: EntrySearch, unused: int) -> None:
-    run_lanes(search.nodes.team, search.do_bundle, len(search.lanes))
+    nodes = search.nodes
+    search.is_sharded = nodes.sizes[nodes.built[0]] >= search.least_sharded_rows
+    if search.is_sharded:
+        run_lanes(nodes.team, search.add_shard, nodes.partition.n_shards)
+    run_lanes(nodes.team, search.do_bundle, len(search.lanes))
+
+
+@kernel
+def _add_shard(search: EntrySearch, shard: int) -> None:
+    rows, n_rows = rows_of(search.nodes.partition, shard, search.nodes.built[0])
+    for lane in range(len(search.lanes)):
+        add_entries(search.lanes[lane].tallies[shard], search.nodes.words, rows, n_rows, False)
 
 
 @kernel
 def _do_bundle(search: EntrySearch, lane_number: int) -> None:
     nodes, pool, lane = search.nodes, search.nodes.pool, search.lanes[lane_number]
-    bundle, words, stride = lane.scan.bundle, nodes.words, len(lane.all_lines) * LANES
-    is_kept = nodes.sizes[nodes.built[0]] >= pool.least_rows
+    built, derived, tally = nodes.built[0], nodes.derived[0], lane.tallies[0]
+    n_planes, lines = nodes.words.cell_format.n_planes, lane.all_lines
+    is_kept = nodes.sizes[built] >= pool.least_rows  # as every sharded node is
     for shard in range(nodes.partition.n_shards):
-        rows, n_rows = rows_of(nodes.partition, shard, nodes.built[0])
-        for plane in range(words.cell_format.n_planes):
-            own = words.planes[plane * words.n_rows :]
-            add_entries(bundle, lane.tally[plane * stride :], own, rows, n_rows)
-        if not is_kept:
-            mark_lines(bundle, rows[:n_rows])
-    lines = lane.all_lines
+        if not search.is_sharded:
+            rows, n_rows = rows_of(nodes.partition, shard, built)
+            add_entries(tally, nodes.words, rows, n_rows, not is_kept)
+        elif shard:
+            move_tally(lane.tallies[shard].cells, tally.cells, n_planes * tally.n_cells)
     if not is_kept:
-        lines = lane.touched_lines[: take_marked_lines(bundle, lane.touched_lines)]
+        lines = lane.touched_lines[: take_marked_lines(tally, lane.touched_lines)]
 
     reset(nodes.lanes[lane_number].scanners[0])
     reset(nodes.lanes[lane_number].scanners[1])
-    if nodes.tree.nodes[nodes.built[0]].is_open:
-        scan_bundle(lane.scan, 0, lane.tally, stride, lines)
-    none = lane.tally[:0]
-    for plane in range(words.cell_format.n_planes):
+    if nodes.tree.nodes[built].is_open:
+        scan_bundle(lane.scan, 0, tally.cells, tally.n_cells, lines)
+    none = tally.cells[:0]
+    for plane in range(n_planes):
         offset = plane * pool.plane_stride
-        kept = cells_of(pool, nodes.built[0], lane_number)[offset:] if is_kept else none
-        has_parent = nodes.derived[0] != NO_NODE
-        parent = cells_of(pool, nodes.derived[0], lane_number)[offset:] if has_parent else none
-        _empty_tally(lane.tally[plane * stride :], lines, kept, parent)
-    if nodes.derived[0] != NO_NODE:
-        cells = cells_of(pool, nodes.derived[0], lane_number)
+        kept = cells_of(pool, built, lane_number)[offset:] if is_kept else none
+        parent = cells_of(pool, derived, lane_number)[offset:] if derived != NO_NODE else none
+        _empty_tally(tally.cells[plane * tally.n_cells :], lines, kept, parent)
+    if derived != NO_NODE:
+        cells = cells_of(pool, derived, lane_number)
         scan_bundle(lane.scan, 1, cells, pool.plane_stride, lane.all_lines)
     offer(nodes.lanes[lane_number], 0)
 
