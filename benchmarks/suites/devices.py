@@ -101,7 +101,7 @@ def _lightgbm_cases(options: Options) -> Iterator[Case]:
         ours, theirs = Stagewise(min_samples_leaf=20), LightGBM(min_data_in_leaf=20)
         yield Case(name, draw, replace(settings, rounds=rounds), ours, theirs)
     for name, draw in _real(options, "hiva", "grants"):
-        yield Case(name, draw, settings, Stagewise(), LightGBM())
+        yield Case(name, draw, settings, Stagewise(categorical_encoding="partition"), LightGBM())
 
 
 def _catboost_cases(options: Options) -> Iterator[Case]:

@@ -106,6 +106,19 @@ def test_edges_from_a_sample_of_the_rows_are_the_same_too():
     )
 
 
+@pytest.mark.parametrize(
+    ("n_rows", "n_columns", "density"), [(30_000, 40, 0.05), (7000, 40, 0.05), (60, 3000, 0.5)]
+)
+def test_very_short_and_very_long_rows_give_the_model_of_bins(n_rows, n_columns, density):
+    rng = np.random.default_rng(0)
+    X = rng.integers(1, 9, (n_rows, n_columns)) * (rng.random((n_rows, n_columns)) < density)
+    y = X[:, :9].sum(axis=1) + rng.normal(size=n_rows)
+    plain = sw.BoostingRegressor(preset="xgboost", n_estimators=2, bundle_features=False).fit(X, y)
+    for n_jobs in (1, 3):
+        model = sw.BoostingRegressor(preset="xgboost", n_estimators=2, n_jobs=n_jobs)
+        assert_same_trees(model.fit(sparse.csr_array(X), y), plain)
+
+
 def test_bundling_one_hot_columns_changes_no_prediction_and_keeps_their_names():
     rng = np.random.default_rng(0)
     codes = pd.DataFrame(rng.integers(30, size=(2000, 4)), columns=list("abcd"))

@@ -12,8 +12,8 @@ from stagewise.data.entries import Entries
 from stagewise.runtime.kernels import inline, kernel
 from stagewise.runtime.spans import F64, I32, I64, U8, Bools
 from stagewise.runtime.structs import Struct
-from stagewise.runtime.vector_memory import load_within
-from stagewise.runtime.vectors import count_ones, mask_bits
+from stagewise.runtime.vector_memory import gather, load_within
+from stagewise.runtime.vectors import Lanes, count_ones, lane_numbers, mask_bits, minimum
 
 # A feature with an entry in one of so many rows also gets a byte for every row.
 _WRITTEN_OUT = 16
@@ -151,14 +151,11 @@ class EntryBins(Struct):
 
 
 @inline
-def _bin_of(edges: F64, value: float) -> int:
-    """Halves the edges until one vector holds those in question."""
-    first, extent = 0, len(edges)
-    while extent > 16:
-        half = extent // 2
-        first, extent = first + half * (edges[first + half - 1] < value), extent - half
-    below = mask_bits(load_within(edges, first, 16) < value) & ((1 << extent) - 1)
-    count = first + count_ones(below)
+def _bin_of(edges: F64, group_ends: Lanes, value: float) -> int:
+    """`group_ends` has the last of each 16 edges."""
+    first = 16 * count_ones(mask_bits(group_ends < value))
+    inside = (1 << minimum(len(edges) - first, 16)) - 1
+    count = first + count_ones(mask_bits(load_within(edges, first, 16) < value) & inside)
     return (count + (value == value)) & 255
 
 
@@ -167,10 +164,11 @@ def _bin_entries(table: EntryBins, binning: EntryBinning, values: F64, common: F
     first = n_kept = 0
     for feature in range(table.n_features):
         edges = binning.edges[binning.starts[feature] : binning.starts[feature + 1]]
-        common_bin, stop = _bin_of(edges, common[feature]), table.starts[feature + 1]
+        ends = gather(edges, minimum(lane_numbers(np.int32, 16) * 16 + 15, len(edges) - 1))
+        common_bin, stop = _bin_of(edges, ends, common[feature]), table.starts[feature + 1]
         has_missing = common_bin == MISSING_BIN and stop - first < table.n_rows
         for entry in range(first, stop):
-            own = _bin_of(edges, values[entry])
+            own = _bin_of(edges, ends, values[entry])
             table.rows[n_kept], table.bins[n_kept] = table.rows[entry], own
             n_kept += own != common_bin
             has_missing |= own == MISSING_BIN

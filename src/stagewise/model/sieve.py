@@ -93,7 +93,7 @@ class Sieve(Struct):
         order = self.tree = _in_groups(trees)
         step_start = starts_of(np.bincount(tree[nodes], minlength=trees.n_trees + 1))
         self.step_start, chosen = take_ranges(step_start, order)
-        self.steps, self.value_start = steps.take(chosen), leaf_start[order]
+        self.steps, self.value_start = steps.take(chosen), leaf_start[np.append(order, 0)]
         self.n_leaves = n_leaves[order]
         self.gaps = (self.conditions.gaps * is_mixed[nodes]).take(chosen)
         n_levels = np.bincount(tree[is_level & is_split], minlength=trees.n_trees + 1)

@@ -15,7 +15,7 @@ from stagewise.model.sieve import GROUP, SLAB, Sieve, sift, transpose
 from stagewise.model.tiles import TILE_BYTES
 from stagewise.runtime.kernels import Kernel, inline, kernel
 from stagewise.runtime.small_tables import ENTRIES, has_small_tables, small_lookup
-from stagewise.runtime.spans import F64, I32, I64, U8, aligned_zeros
+from stagewise.runtime.spans import F64, I32, I64, U8, aligned_zeros, prefetch
 from stagewise.runtime.structs import Struct
 from stagewise.runtime.vector_memory import load, store
 
@@ -112,7 +112,10 @@ def _indexing_adder(has_high_byte: bool, slab: int) -> Kernel[Any, None]:
         c, d = values[starts[2] * slab :], values[starts[3] * slab :]
         e, f = values[starts[4] * slab :], values[starts[5] * slab :]
         g, h = values[starts[6] * slab :], values[starts[7] * slab :]
+        next_start = starts[GROUP]
         for row in range(n_rows):
+            if slab > 1:  # such values outgrow the caches, so fetch the next group's
+                prefetch(values, (next_start + row) * slab)
             total, at = load(totals, row * slab, slab), row
             for own in (a, b, c, d, e, f, g, h):
                 leaf = leaves[at] | leaves[at + BLOCK_ROWS] << 8 if has_high_byte else leaves[at]
