@@ -90,7 +90,7 @@ def test_an_error_in_an_exchange_of_histograms_ends_the_fit(monkeypatch):
     add = ThreadCollective.add
 
     def fail_on_histograms(collective, counts):
-        if counts.ndim == 3:
+        if counts.size > 500:
             raise ConnectionError("lost")
         add(collective, counts)
 

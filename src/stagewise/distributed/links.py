@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 from distributed import Worker
-from distributed.comm import Comm, connect, listen
+from distributed.comm import Comm, CommClosedError, connect, listen
 from distributed.comm.addressing import (
     get_address_host,
     parse_address,
@@ -24,6 +24,7 @@ Result = TypeVar("Result")
 
 _SECONDS_BETWEEN_CHECKS = 0.1
 _LENGTH_BYTES = 8
+_MOST_BYTES_TO_JOIN = 100_000  # up to here, a copy takes less time than a second packet
 
 
 class Abandoned(BaseException):
@@ -45,7 +46,7 @@ class Links:
         self._listener: Any = None
 
     def __enter__(self) -> Self:
-        self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        self._runner = asyncio.Runner()
         self._loop = self._runner.get_loop()
         self._loop.call_soon(self._check)
         return self
@@ -65,8 +66,13 @@ class Links:
 
     def exchange(self, peer: int, payload: memoryview) -> memoryview:
         comm = self._comms[peer]
-        swap = self._swap_bytes if isinstance(comm, TCP) else self._swap_messages
-        received = self._wait(swap(comm, payload))
+        try:
+            if isinstance(comm, TCP):
+                received = self._swap_bytes(comm.stream, payload)
+            else:
+                received = self._loop.run_until_complete(self._swap_messages(comm, payload))
+        except (OSError, asyncio.CancelledError) as error:
+            raise self._abandoned(error) from error
         self.n_exchanges += 1
         self.n_bytes_received += len(received)
         return received
@@ -75,12 +81,17 @@ class Links:
         try:
             return self._loop.run_until_complete(work)
         except (OSError, asyncio.CancelledError) as error:
-            raise Abandoned(f"{self._worker.address} lost a peer: {error!r}") from error
+            raise self._abandoned(error) from error
+
+    def _abandoned(self, error: BaseException) -> Abandoned:
+        return Abandoned(f"{self._worker.address} lost a peer: {error!r}.")
 
     def _check(self) -> None:
         if self._is_called_off():
             for task in asyncio.all_tasks(self._loop):
                 task.cancel()
+            for comm in self._comms.values():
+                comm.abort()
         self._loop.call_later(_SECONDS_BETWEEN_CHECKS, self._check)
 
     async def _listen(self) -> str:
@@ -115,19 +126,28 @@ class Links:
             self._comms[peer] = comm
         self._stop_listening()
 
-    async def _swap_bytes(self, comm: Any, payload: memoryview) -> memoryview:
+    def _swap_bytes(self, stream: Any, payload: memoryview) -> memoryview:
         """On the stream under a TCP or TLS connection, which is 4 to 8 times as quick."""
-        stream = comm.stream
-        stream.write(len(payload).to_bytes(_LENGTH_BYTES))
-        sent = stream.write(payload)
-        length = int.from_bytes(await stream.read_bytes(_LENGTH_BYTES))
+        if stream is None:
+            raise CommClosedError
+        asyncio.set_event_loop(self._loop)  # where the stream makes its futures
+        header = len(payload).to_bytes(_LENGTH_BYTES)
+        if len(payload) <= _MOST_BYTES_TO_JOIN:
+            sent = stream.write(header + payload)
+        else:
+            stream.write(header)
+            sent = stream.write(payload)
+        length = int.from_bytes(self._result(stream.read_bytes(_LENGTH_BYTES)))
         if length > len(self._received):
             self._received = np.empty(length, np.uint8)
         received = self._received[:length].data
         if length:
-            await stream.read_into(received)
-        await sent  # the loop stands still between exchanges, and would send nothing more
+            self._result(stream.read_into(received))
+        self._result(sent)  # the loop stands still between exchanges, and would send nothing more
         return received
+
+    def _result(self, future: asyncio.Future[Result]) -> Result:
+        return future.result() if future.done() else self._loop.run_until_complete(future)
 
     async def _swap_messages(self, comm: Comm, payload: memoryview) -> memoryview:
         _, received = await asyncio.gather(comm.write(bytes(payload)), comm.read())

@@ -6,7 +6,7 @@ from typing import Any
 
 from distributed import Client, Queue
 
-_SECONDS_TO_WAIT = 0.1
+_SECONDS_TO_WAIT = 0.25
 
 
 class Mailbox:

@@ -1,7 +1,7 @@
 """Which worker holds which rows. Those of X stay where Dask has put them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from distributed import Future, futures_of
 
-from stagewise.data.parts import MemoryPart, Parts, UnreadTable
+from stagewise.data.parts import Batch, MemoryPart, Parts, UnreadTable
 from stagewise.data.spread import Collective
 from stagewise.data.tables import count_rows, is_dask
 from stagewise.distributed.task import Opener
@@ -154,10 +154,17 @@ def _join(chunks: list[Any], rows: slice) -> Any:
     return getattr(whole, "iloc", whole)[rows]
 
 
+class _Partition(MemoryPart):
+    def batches(self) -> Iterable[Batch]:
+        """An array that came over the network may be unaligned, and slow to read by column."""
+        for X, *rest in super().batches():
+            yield Batch(np.require(X, requirements="A") if type(X) is np.ndarray else X, *rest)
+
+
 @contextmanager
 def _open(n_parts: int, share: dict[int, Any], collective: Collective) -> Iterator[Parts]:
     own = {
-        place: MemoryPart(X, y, np.full(_length(X), weight) if np.isscalar(weight) else weight)
+        place: _Partition(X, y, np.full(_length(X), weight) if np.isscalar(weight) else weight)
         for place, (X, y, weight) in share.items()
     }
     yield Parts(own, n_parts, collective)

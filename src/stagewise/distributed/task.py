@@ -23,8 +23,8 @@ Opener = Callable[[dict[int, Any], Collective], AbstractContextManager[Any]]
 # From the tables, the callbacks, the journal and the worker's number of threads.
 Work = Callable[[list[Any], Sequence[Callback], Journal, int], Any]
 
-# A report costs about a millisecond. A lost worker costs the rounds since the last one.
-_SECONDS_BETWEEN_REPORTS = 0.2
+# A report costs some milliseconds. A lost worker costs the rounds since the last one.
+_SECONDS_BETWEEN_REPORTS = 0.5
 
 
 @dataclass(frozen=True, repr=False)

@@ -8,7 +8,7 @@ import dask
 from dask.utils import parse_timedelta
 from distributed import Client, Future, KilledWorker, wait
 
-_SECONDS_BETWEEN_ROLL_CALLS = 0.5
+_SECONDS_BETWEEN_ROLL_CALLS = 1.0
 
 
 class LostWorkerError(Exception):

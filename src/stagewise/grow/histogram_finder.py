@@ -22,7 +22,7 @@ from stagewise.runtime.threads import Team
 
 # Threads gain nothing from meeting less often than after this many cells, and workers little.
 _THREAD_BATCH_CELLS, _WORKER_BATCH_CELLS, _MOST_JOBS = 2**17, 2**21, 64
-_THREAD_REACH, _WORKER_REACH = 0.4, 1.0
+_THREAD_REACH, _WORKER_REACH = 0.4, 0.5
 
 
 class HistogramFinder:

@@ -13,6 +13,7 @@ from stagewise.data.bins import Binning
 from stagewise.data.packs import Packs
 from stagewise.data.spread import Spread
 from stagewise.grow.categories import scan_levels
+from stagewise.grow.exchange import exchange_histograms
 from stagewise.grow.histograms import (
     TALLY_CELLS,
     add_rows,
@@ -86,25 +87,15 @@ class HistogramSearch(Struct):
         self.shard_places = np.zeros(max_jobs, np.int32)
         self.running = aligned_zeros(team.size * 2 * TALLY_CELLS, np.int64)
         self.add_shard, self.do_lane = _add_shard.bind(self), _do_lane.bind(self)
-        self.exchanging = None if spread.is_alone else PythonTask(partial(_exchange, nodes, spread))
-        if self.exchanging is not None:
+        self.exchanging = None
+        if not spread.is_alone:
+            room = np.empty(_PLANES * max_jobs * nodes.pool.offsets[-1], np.int64)
+            self.exchanging = PythonTask(partial(exchange_histograms, nodes, spread, room))
             self.exchange = self.exchanging
         if tree.growth == OBLIVIOUS:
             self.level_gains = aligned_zeros(2 * nodes.pool.offsets[-1], np.float64)
             nodes.offer_splits = offer_splits.bind(self).unowned()
             nodes.follow_split = _follow.bind(self).unowned()
-
-
-def _exchange(nodes: NodeSearch, spread: Spread, unused: int) -> None:
-    pool, n_planes = nodes.pool, nodes.words.cell_format.n_planes
-    cells = pool.cells.reshape(_PLANES, len(pool.free), -1)[:n_planes]
-    places = pool.places[nodes.built[: nodes.n_jobs]].tolist()
-    built = cells.take(places, axis=1)
-    spread.collective.add(built)
-    for job, derived in enumerate(nodes.derived[: nodes.n_jobs].tolist()):
-        cells[:, places[job]] = built[:, job]
-        if derived != NO_NODE:
-            cells[:, pool.places[derived]] -= built[:, job]
 
 
 @kernel
