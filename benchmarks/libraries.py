@@ -73,10 +73,8 @@ class Stagewise(Library):
     def prepare(self, X: Table) -> Any:
         return as_frame(X, self.form) if self.form in ("pandas", "polars") else X
 
-    def fit(self, X: Any, data: Dataset, settings: Settings) -> Any:
-        import stagewise as sw
-
-        parameters = {
+    def parameters(self, data: Dataset, settings: Settings) -> dict[str, Any]:
+        return {
             "preset": "lightgbm" if settings.leafwise else "xgboost",
             "growth": settings.growth,
             "n_estimators": settings.rounds,
@@ -88,31 +86,41 @@ class Stagewise(Library):
             "min_hessian_leaf": settings.least_hessian,
             "min_samples_leaf": 1,
             "n_jobs": settings.threads,
-        }
+        } | self.overrides
+
+    def fit(self, X: Any, data: Dataset, settings: Settings) -> Any:
+        import stagewise as sw
+
         estimator = sw.BoostingClassifier if data.n_classes else sw.BoostingRegressor
-        return estimator(**parameters | self.overrides).fit(X, data.y)
+        return estimator(**self.parameters(data, settings)).fit(X, data.y)
 
 
 class XGBoost(Library):
+    def parameters(self, data: Dataset, settings: Settings) -> dict[str, Any]:
+        return (
+            {
+                "regression": {"objective": "reg:squarederror"},
+                "binary": {"objective": "binary:logistic"},
+                "multiclass": {"objective": "multi:softprob", "num_class": data.n_classes},
+            }[data.task]
+            | {
+                "tree_method": "hist",
+                "grow_policy": "lossguide" if settings.leafwise else "depthwise",
+                "learning_rate": settings.learning_rate,
+                "max_depth": 0 if settings.leafwise else settings.depth,
+                "max_leaves": settings.leaves if settings.leafwise else 0,
+                "max_bin": settings.bins,
+                "reg_lambda": settings.l2,
+                "min_child_weight": settings.least_hessian,
+                "nthread": settings.threads,
+            }
+            | self.overrides
+        )
+
     def fit(self, X: Any, data: Dataset, settings: Settings) -> Any:
         import xgboost
 
-        parameters = {
-            "regression": {"objective": "reg:squarederror"},
-            "binary": {"objective": "binary:logistic"},
-            "multiclass": {"objective": "multi:softprob", "num_class": data.n_classes},
-        }[data.task] | {
-            "tree_method": "hist",
-            "grow_policy": "lossguide" if settings.leafwise else "depthwise",
-            "learning_rate": settings.learning_rate,
-            "max_depth": 0 if settings.leafwise else settings.depth,
-            "max_leaves": settings.leaves if settings.leafwise else 0,
-            "max_bin": settings.bins,
-            "reg_lambda": settings.l2,
-            "min_child_weight": settings.least_hessian,
-            "nthread": settings.threads,
-        }
-        parameters |= self.overrides
+        parameters = self.parameters(data, settings)
         reading: dict[str, Any] = {"nthread": settings.threads}
         if categorical := data.categorical:
             types = ["c" if column in categorical else "q" for column in range(X.shape[1])]
@@ -130,10 +138,8 @@ class XGBoost(Library):
 class LightGBM(Library):
     """It has no depth-wise order, but with a full budget of leaves it grows the same tree."""
 
-    def fit(self, X: Any, data: Dataset, settings: Settings) -> Any:
-        import lightgbm
-
-        parameters = {
+    def parameters(self, data: Dataset, settings: Settings) -> dict[str, Any]:
+        return {
             "objective": data.task,
             "num_class": data.n_classes if data.task == "multiclass" else 1,
             "learning_rate": settings.learning_rate,
@@ -144,10 +150,15 @@ class LightGBM(Library):
             "min_sum_hessian_in_leaf": settings.least_hessian,
             "min_data_in_leaf": 1,
             "num_threads": settings.threads,
-            "force_row_wise": sparse.issparse(X),  # or its trial of both layouts costs a fifth
+            "force_row_wise": sparse.issparse(data.X),  # or its trial of both layouts adds a fifth
             "metric": "none",
             "verbose": -1,
         } | self.overrides
+
+    def fit(self, X: Any, data: Dataset, settings: Settings) -> Any:
+        import lightgbm
+
+        parameters = self.parameters(data, settings)
         rows = lightgbm.Dataset(X, data.y, categorical_feature=data.categorical, params=parameters)
         # Otherwise it ends by writing the model as text and reading it back.
         return lightgbm.train(parameters, rows, settings.rounds, keep_training_booster=True)

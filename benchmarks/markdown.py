@@ -56,6 +56,7 @@ _REPORTED = [
     "bonsai",
     "lignum",
     "onnxruntime",
+    "distributed",
     "numba",
     "numpy",
 ]
