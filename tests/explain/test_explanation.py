@@ -79,6 +79,7 @@ def test_values_of_deep_trees_add_up_and_do_not_depend_on_threads_or_batch():
     total = explanation.values.sum(1) + explanation.base_values
     np.testing.assert_allclose(total, model.predict_raw(X)[:, 0], atol=1e-11)
     np.testing.assert_array_equal(explain(model, X[7:], 3).values, explanation.values[7:])
+    np.testing.assert_array_equal(explain(model, X[:5]).values, explanation.values[:5])
 
 
 @pytest.fixture

@@ -29,9 +29,8 @@ from stagewise.runtime.structs import Struct
 from stagewise.runtime.vector_memory import load, store
 from stagewise.runtime.vectors import Lanes, lane_numbers, mask_bits, multiply_add, splat, where
 
-ROWS = 32
+_FEW_ROWS, _MANY_ROWS = 8, 32  # in a block; the short one takes a little over half as long
 EDGE_NANOSECONDS = 1.0  # for one row
-_ALL = (1 << ROWS) - 1
 
 
 class _Batch(Struct):
@@ -58,12 +57,13 @@ def add_shap_values(
 ) -> None:
     """`shap` is (rows, columns, outputs), and `shares` is (features, columns)."""
     paths, n_levels = tour.paths, tour.most_depth + 1
+    block = _FEW_ROWS if features.n_rows <= _FEW_ROWS else _MANY_ROWS
     work = features.n_rows * len(tour.edges) * paths.width * EDGE_NANOSECONDS
-    n_lanes = min(lanes_for(work, n_threads), features.n_rows // ROWS + 1)
+    n_lanes = min(lanes_for(work, n_threads), features.n_rows // block + 1)
     shares = shares[paths.used]
 
     def scratch(n_vectors: int, dtype: Any = np.float64) -> NDArray[Any]:
-        return aligned_zeros(n_lanes * n_vectors * ROWS, dtype)
+        return aligned_zeros(n_lanes * n_vectors * block, dtype)
 
     batch = _Batch(
         tour=tour,
@@ -79,31 +79,33 @@ def add_shap_values(
         rows=scratch(1, np.int64),
         values=scratch(1),
         slots=scratch(2 * len(paths.used)),
-        stack=scratch(3 * n_levels // ROWS + 1, np.int64),
+        stack=scratch(3 * n_levels // block + 1, np.int64),
         products=scratch(2 * n_levels * tour.most_points),
         credits=scratch(len(paths.base) * len(paths.used)),
     )
-    run_batch(_explain_rows, batch, n_lanes)
+    run_batch(_explain_few_rows if block == _FEW_ROWS else _explain_many_rows, batch, n_lanes)
 
 
 @inline
-def _is_set(bits: int) -> Lanes:
-    return (splat(1, np.int64, ROWS) << lane_numbers(np.int64, ROWS)) & bits != 0
+def _is_set(bits: int, block: int) -> Lanes:
+    return (splat(1, np.int64, block) << lane_numbers(np.int64, block)) & bits != 0
 
 
-@kernel
-def _rows_going_left(paths: Paths, index: int, slots: F64) -> int:
+@inline
+def _rows_going_left(paths: Paths, index: int, slots: F64, block: int) -> int:
     split = paths.splits[index]
     if split.n_codes == 0:
-        return mask_bits(load(slots, split.slot * ROWS, ROWS) <= split.threshold)
+        return mask_bits(load(slots, split.slot * block, block) <= split.threshold)
     bits = 0
-    for row in range(ROWS):
-        bits |= in_left_set(paths.words, split, slots[split.slot * ROWS + row]) << row
+    for row in range(block):
+        bits |= in_left_set(paths.words, split, slots[split.slot * block + row]) << row
     return bits
 
 
-@kernel
-def _explain_tree(batch: _Batch, lane: int, tree: int, column: int, credits: F64) -> None:
+@inline
+def _explain_tree(
+    batch: _Batch, lane: int, tree: int, column: int, credits: F64, block: int
+) -> None:
     tour, paths, n_levels = batch.tour, batch.tour.paths, batch.n_levels
     edges = tour.edges[tour.tree_start[tree] : tour.tree_start[tree + 1]]
     n_points = tour.n_points[tree]
@@ -115,29 +117,32 @@ def _explain_tree(batch: _Batch, lane: int, tree: int, column: int, credits: F64
     # For each depth: the edge, the rows with o = 1 for its feature, and those that went left.
     path = batch.stack[lane * len(batch.stack) // batch.n_lanes :]
     following, went_left = path[n_levels:], path[2 * n_levels :]
-    level = n_points * ROWS
+    level = n_points * block
     products = batch.products[lane * len(batch.products) // batch.n_lanes :]
     sums = products[n_levels * level :]
-    path[0], following[0] = 0, _ALL
+    path[0], following[0] = 0, (1 << block) - 1
     for point in range(n_points):
-        store(products, point * ROWS, splat(weights[point], np.float64, ROWS))
-        store(sums, point * ROWS, splat(0.0, np.float64, ROWS))
+        store(products, point * block, splat(weights[point], np.float64, block))
+        store(sums, point * block, splat(0.0, np.float64, block))
 
     for index in range(1, len(edges)):
         edge = edges[index]
         depth, before = edge.depth, edges[path[edge.earlier]].cover
         if edge.is_left:
-            went_left[depth] = _rows_going_left(paths, edge.split, slots)
+            went_left[depth] = _rows_going_left(paths, edge.split, slots, block)
         path[depth] = index
         following[depth] = following[edge.earlier] & (went_left[depth] ^ (edge.is_left - 1))
-        followed, follows = _is_set(following[edge.earlier]), _is_set(following[depth])
+        followed, follows = (
+            _is_set(following[edge.earlier], block),
+            _is_set(following[depth], block),
+        )
         value = paths.value[edge.leaf * paths.width + column] if edge.leaf >= 0 else 0.0
         for point in range(n_points):
-            t, at = points[point], depth * level + point * ROWS
+            t, at = points[point], depth * level + point * block
             scale = 1 / (before * (1 - t) + t)
             strayed = edge.cover * (1 - t) * scale
             factor = where(follows, strayed + t * scale, where(followed, strayed, edge.share))
-            product = load(products, at - level, ROWS) * factor
+            product = load(products, at - level, block) * factor
             store(products, at, product)
             store(sums, at, product * value)
 
@@ -145,48 +150,62 @@ def _explain_tree(batch: _Batch, lane: int, tree: int, column: int, credits: F64
         for closing in range(depth, next_depth - 1, -1):
             edge = edges[path[closing]]
             before = edges[path[edge.earlier]].cover
-            followed, follows = _is_set(following[edge.earlier]), _is_set(following[closing])
-            if_follows = if_strays = splat(0.0, np.float64, ROWS)
+            followed, follows = (
+                _is_set(following[edge.earlier], block),
+                _is_set(following[closing], block),
+            )
+            if_follows = if_strays = splat(0.0, np.float64, block)
             for point in range(n_points):
-                t, at = points[point], closing * level + point * ROWS
-                below = load(sums, at, ROWS)
-                store(sums, at - level, load(sums, at - level, ROWS) + below)
+                t, at = points[point], closing * level + point * block
+                below = load(sums, at, block)
+                store(sums, at - level, load(sums, at - level, block) + below)
                 old = (1 - before) / (before * (1 - t) + t)
                 new = (1 - edge.cover) / (edge.cover * (1 - t) + t)
                 if_follows = multiply_add(below, new - old, if_follows)
                 if_strays = multiply_add(below, 1 / (t - 1) - old, if_strays)
-            own = (paths.splits[edge.split].slot >> 1) * ROWS
+            own = (paths.splits[edge.split].slot >> 1) * block
             credit = where(follows, if_follows, where(followed, if_strays, 0.0))
-            store(credits, own, load(credits, own, ROWS) + credit)
+            store(credits, own, load(credits, own, block) + credit)
 
 
-@kernel
-def _hand_out(batch: _Batch, credits: F64, start: int, n_rows: int) -> None:
+@inline
+def _hand_out(batch: _Batch, credits: F64, start: int, n_rows: int, block: int) -> None:
     """Add the features' credits to their columns, and clear them."""
     n_used, n_outputs = len(batch.tour.paths.used), len(batch.tour.paths.base)
     for output in range(n_outputs):
         for place in range(n_used):
-            own = credits[(output * n_used + place) * ROWS :]
+            own = credits[(output * n_used + place) * block :]
             for entry in range(batch.share_start[place], batch.share_start[place + 1]):
                 for row in range(n_rows):
                     cell = (start + row) * batch.n_columns + batch.share_column[entry]
                     batch.shap[cell * n_outputs + output] += batch.share[entry] * own[row]
-            store(own, 0, splat(0.0, np.float64, ROWS))
+            store(own, 0, splat(0.0, np.float64, block))
 
 
-@kernel
-def _explain_rows(batch: _Batch, lane: int) -> None:
+@inline
+def _explain_blocks(batch: _Batch, lane: int, block: int) -> None:
     paths = batch.tour.paths
     slots = batch.slots[lane * len(batch.slots) // batch.n_lanes :]
     credits = batch.credits[lane * len(batch.credits) // batch.n_lanes :]
-    rows, values = batch.rows[lane * ROWS :], batch.values[lane * ROWS :]
+    rows, values = batch.rows[lane * block :], batch.values[lane * block :]
     while True:
-        start, n_rows = claim_rows(batch.next_row, ROWS, batch.reader.n_rows)
+        start, n_rows = claim_rows(batch.next_row, block, batch.reader.n_rows)
         if n_rows <= 0:
             return
-        read_slots(batch.reader, paths.used, start, rows[:n_rows], values, slots, 1, ROWS)
+        read_slots(batch.reader, paths.used, start, rows[:n_rows], values, slots, 1, block)
         for tree in range(len(paths.roots)):
             for column in range(paths.width):
                 output = paths.tree_output[tree] + column
-                _explain_tree(batch, lane, tree, column, credits[output * len(paths.used) * ROWS :])
-        _hand_out(batch, credits, start, n_rows)
+                own = credits[output * len(paths.used) * block :]
+                _explain_tree(batch, lane, tree, column, own, block)
+        _hand_out(batch, credits, start, n_rows, block)
+
+
+@kernel
+def _explain_many_rows(batch: _Batch, lane: int) -> None:
+    _explain_blocks(batch, lane, _MANY_ROWS)
+
+
+@kernel
+def _explain_few_rows(batch: _Batch, lane: int) -> None:
+    _explain_blocks(batch, lane, _FEW_ROWS)

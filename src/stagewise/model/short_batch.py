@@ -13,7 +13,7 @@ from stagewise.runtime.spans import F64, I64
 from stagewise.runtime.structs import Struct
 from stagewise.runtime.vectors import minimum
 
-_MOST_CELLS = 1 << 15  # copying them takes about as long as the set-up that it saves
+_MOST_CELLS = 1 << 16  # copying more takes longer than the set-up that it saves
 _WALKED_ROWS = 8  # at a time
 
 
