@@ -111,7 +111,8 @@ def test_the_table_of_nodes_is_enough_to_predict_by_hand(table):
     rows = pd.DataFrame(matrix_of(model, table), columns=model.feature_names)[:20]
     leaves = regressor.apply(table)[:20]
     starts = model.trees.tree_start[:-1]
-    np.testing.assert_array_equal(leaves + starts, plain_leaves(model.trees, rows.to_numpy()))
+    found = np.flatnonzero(model.trees.feature < 0)[plain_leaves(model.trees, rows.to_numpy())]
+    np.testing.assert_array_equal(leaves + starts, found)
     for row, values in rows.iterrows():
         for tree in range(5):
             node, depth = nodes.loc[tree, 0], 0

@@ -137,7 +137,7 @@ def test_the_out_of_bag_score_uses_only_trees_that_never_drew_the_row(draws, n_c
     weight = np.random.default_rng(1).uniform(0.5, 2, len(y))
     model = estimator(n_estimators=6, n_jobs=1, min_samples_leaf=7).fit(X, y, weight)
     trees, unseen = model.model_.trees, np.transpose(draws) == 0
-    values = 6 * trees.value[model.apply(X) + trees.tree_start[:-1]] + trees.base
+    values = 6 * trees.node_values()[model.apply(X) + trees.tree_start[:-1]] + trees.base
     rows = unseen.any(axis=1)
     means = (values * unseen[..., None]).sum(axis=1)[rows] / unseen.sum(axis=1)[rows, None]
     if n_classes:

@@ -141,7 +141,7 @@ def resealed(body):
         (lambda whole: whole[:-1], "cut short"),
         (lambda whole: whole + b"\n", "altered"),
         (lambda whole: whole[:99] + bytes([whole[99] ^ 1]) + whole[100:], "altered"),
-        (lambda whole: whole[:12] + b"\x02" + whole[13:], "format 2.*Upgrade"),
+        (lambda whole: whole[:12] + b"\x03" + whole[13:], "format 3.*Upgrade"),
         (lambda whole: pickle.dumps({}), "not a stagewise model"),
         (lambda whole: resealed(frame_that_states(2**40)), "limit"),
         (lambda whole: resealed(frame_that_states(2**17)), "damaged"),

@@ -22,7 +22,7 @@ def expected_score(trees, row, known):
     def below(root, node):
         feature = trees.feature[node]
         if feature == LEAF:
-            return trees.value[node]
+            return trees.value[np.sum(trees.feature[:node] == LEAF)]
         children = root + np.array([trees.left[node], trees.right[node]])
         if feature in known:
             return below(root, children[0 if goes_left(trees, node, row[feature]) else 1])

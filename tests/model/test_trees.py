@@ -67,6 +67,13 @@ def test_validation_names_what_would_lead_a_kernel_astray(field, position, value
         replace(trees, **{field: damaged}).validate(4)
 
 
+def test_values_must_be_as_many_as_the_leaves(rng):
+    trees = random_trees(rng, LEVELS)
+    for value in (trees.value[:-1], trees.node_values()):
+        with pytest.raises(ValueError, match="value has the wrong length"):
+            replace(trees, value=value).validate(len(LEVELS))
+
+
 def test_class_links_keep_tiny_probabilities_and_never_overflow():
     raw = np.array([[-800.0], [-40.0], [0.0], [40.0], [800.0]])
     tiny = np.exp(-40)

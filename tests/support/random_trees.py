@@ -59,7 +59,7 @@ def random_trees(
         missing_left=column("missing_left", np.bool_),
         left=column("left", np.int32),
         right=column("right", np.int32),
-        value=rng.normal(size=(len(nodes), width)),
+        value=rng.normal(size=(len(nodes), width))[column("feature", np.int32) == LEAF],
         weight=column("weight", np.float64),
         gain=rng.random(len(nodes)),
         category_start=np.cumsum([0, *(len(node["words"]) for node in nodes)]),
@@ -94,6 +94,7 @@ def goes_left(trees, node, value):
 
 
 def plain_leaves(trees, X):
+    """As rows of `trees.value`."""
     leaves = np.zeros((len(X), trees.n_trees), int)
     for row, values in enumerate(X.tolist()):
         for tree, root in enumerate(trees.tree_start[:-1]):
@@ -102,7 +103,7 @@ def plain_leaves(trees, X):
                 left = goes_left(trees, node, values[trees.feature[node]])
                 node = root + (trees.left if left else trees.right)[node]
             leaves[row, tree] = node
-    return leaves
+    return np.searchsorted(np.flatnonzero(trees.feature == LEAF), leaves)
 
 
 def plain_scores(trees, X):

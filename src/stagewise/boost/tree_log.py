@@ -42,7 +42,7 @@ class TreeLog:
             for parts, dtype in zip(contents, dtypes, strict=True)
         )
         tree_start = np.cumsum([0, *sizes], dtype=np.int64)
-        flat = _FlatNodes(len(nodes), self._width)
+        flat = _FlatNodes(len(nodes), len(leaf_values) // self._width, self._width)
         _fill_nodes(flat, nodes, leaf_values, tree_start, self._set_words)
         words = np.empty(flat.category_start[-1], np.uint32)
         if len(words):
@@ -58,7 +58,7 @@ class TreeLog:
 
 
 class _FlatNodes(Struct):
-    """The arrays of `Trees` that have an item for each node."""
+    """The arrays of `Trees` that have an item for each node or leaf."""
 
     feature: I32
     threshold: F64
@@ -70,10 +70,10 @@ class _FlatNodes(Struct):
     gain: F64
     category_start: I64
 
-    def __init__(self, n_nodes: int, width: int) -> None:
+    def __init__(self, n_nodes: int, n_leaves: int, width: int) -> None:
         self.feature, self.left, self.right = np.empty((3, n_nodes), np.int32)
         self.threshold, self.weight, self.gain = np.empty((3, n_nodes))
-        self.missing_left, self.value = np.empty(n_nodes, np.bool_), np.empty((n_nodes, width))
+        self.missing_left, self.value = np.empty(n_nodes, np.bool_), np.empty((n_leaves, width))
         self.category_start = np.zeros(n_nodes + 1, np.int64)
 
 
@@ -81,7 +81,8 @@ class _FlatNodes(Struct):
 def _fill_nodes(
     flat: _FlatNodes, nodes: Nodes, leaf_values: F64, tree_start: I64, set_words: int
 ) -> None:
-    width, n_words = len(flat.value) // len(nodes), 0
+    n_leaves = n_words = 0
+    width = 2 * len(leaf_values) // (len(nodes) + len(tree_start) - 1)
     for tree in range(len(tree_start) - 1):
         first_slot = (tree_start[tree] + tree) // 2
         for index in range(tree_start[tree], tree_start[tree + 1]):
@@ -94,9 +95,11 @@ def _fill_nodes(
             flat.left[index], flat.right[index] = node.left, node.left + is_split
             flat.weight[index], flat.gain[index] = node.weight, where(is_split, node.gain, 0.0)
             flat.category_start[index + 1] = n_words = n_words + is_set * set_words
+            # A split writes too, which spares a branch. A tree's last node is a leaf.
             values = leaf_values[(first_slot + node.slot) * width :]
             for output in range(width):
-                flat.value[index * width + output] = where(is_split, 0.0, values[output])
+                flat.value[n_leaves * width + output] = values[output]
+            n_leaves += not is_split
 
 
 @kernel

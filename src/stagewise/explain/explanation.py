@@ -107,7 +107,7 @@ def explain(model: Model, X: Any, n_threads: int = 1) -> Explanation:
     values = np.zeros((n_rows, schema.n_columns, n_outputs))
     data = np.full((n_rows, schema.n_columns), np.nan)
     positions, first_features = np.unique(schema.feature_sources, return_index=True)
-    row_cost = (model.trees.value.size + 1) * EDGE_NANOSECONDS
+    row_cost = (2 * model.trees.value.size + 1) * EDGE_NANOSECONDS
     step = max(256, int(_CALL_NANOSECONDS / row_cost)) * n_threads
 
     def explain_part(part: Any, rows: slice) -> None:

@@ -21,7 +21,7 @@ _EDGE = np.dtype(
         ("split", np.int32),  # among the splits of Paths
         ("is_left", np.int32),
         ("depth", np.int32),
-        ("leaf", np.int32),  # the node, or -1 if it is no leaf
+        ("leaf", np.int32),  # its number, or -1
         ("earlier", np.int32),  # the depth of the last edge above on the same feature, or 0
         ("n_features", np.int32),  # distinct ones, from the root to here
         ("share", np.float64),  # of the parent's training weight
@@ -45,7 +45,7 @@ class Tour(Struct):
         shape, is_leaf, tree = outline(trees), trees.feature == LEAF, trees.tree_of_node()
         nodes, left, right = trees.splits()
         edges = np.zeros(len(tree), _EDGE)
-        edges["depth"], edges["leaf"] = shape.depth, np.where(is_leaf, np.arange(len(tree)), -1)
+        edges["depth"], edges["leaf"] = shape.depth, np.where(is_leaf, trees.leaf_of_node(), -1)
         edges["is_left"][left] = 1
         # Halved, two finite weights have a finite sum. Where no training row came, sides are equal.
         total = trees.weight[left] / 2 + trees.weight[right] / 2
@@ -69,9 +69,9 @@ class Tour(Struct):
         leaves = self.edges[self.edges["leaf"] >= 0]
         means = trees.value[leaves["leaf"]] * leaves["reach"][:, None]
         self.expected = trees.base.copy()
+        outputs = trees.tree_output[tree[is_leaf]]  # either order of leaves goes tree by tree
         for column, mean in enumerate(means.T):
-            outputs = trees.tree_output[tree[leaves["leaf"]]] + column
-            self.expected += np.bincount(outputs, mean, trees.n_outputs)
+            self.expected += np.bincount(outputs + column, mean, trees.n_outputs)
 
 
 @kernel

@@ -9,7 +9,7 @@ import numpy as np
 import zstandard
 
 MAGIC = b"\x89stagewise\r\n"
-VERSION = 1
+VERSION = 2
 MAX_UNPACKED_BYTES = 2**32
 
 _START = struct.Struct(f"<{len(MAGIC)}sI32s")  # the magic, the version, SHA-256 of all that follows
@@ -35,9 +35,9 @@ def unpack(file: BinaryIO) -> list[memoryview]:
     if len(start) < _START.size:
         raise ValueError("It was cut short. Copy or save it again.")
     _, version, digest = _START.unpack(start)
-    if version != VERSION:
+    if not 1 <= version <= VERSION:
         raise ValueError(
-            f"It has format {version}, and this stagewise reads format {VERSION}. "
+            f"It has format {version}, and this stagewise reads formats up to {VERSION}. "
             "Upgrade stagewise."
         )
     body = file.read()

@@ -12,9 +12,15 @@ from stagewise.data.targets import Classes
 from stagewise.formats import container, document
 from stagewise.formats.atomic import atomic_path
 from stagewise.model.model import Model
-from stagewise.model.trees import Trees
+from stagewise.model.trees import LEAF, Trees
 
 Content = TypeVar("Content")
+
+
+def _build_trees(fields: dict[str, Any]) -> Trees:
+    if len(fields["value"]) == len(fields["feature"]):  # format 1 has a row for every node
+        fields["value"] = fields["value"][fields["feature"] == LEAF]
+    return Trees(**fields)
 
 
 def _build_model(parts: dict[str, Any]) -> Model:
@@ -28,7 +34,7 @@ _BUILDERS: document.Builders = {
     "Schema": Schema.from_dict,
     "Classes": Classes.from_dict,
     "Crosses": Crosses.from_dict,  # its Model validates it, and the trees
-    "Trees": lambda fields: Trees(**fields),
+    "Trees": _build_trees,
     "Model": _build_model,
 }
 # What the parsers raise on contents that have the right checksum and the wrong structure.

@@ -13,7 +13,7 @@ _MOST_GROWTH = 4
 
 def completed(trees: Trees) -> tuple[Trees, NDArray[np.int64]]:
     """The same function, in which such a leaf is split like its level into copies of itself; and
-    for each node the one that it stands for."""
+    for each leaf the one that it stands for."""
     depth, tree, is_split = outline(trees).depth, trees.tree_of_node(), trees.feature != LEAF
     roots, sizes = trees.tree_start[:-1], np.diff(trees.tree_start)
     level = roots[tree] + depth
@@ -27,7 +27,7 @@ def completed(trees: Trees) -> tuple[Trees, NDArray[np.int64]]:
     grows = np.logical_and.reduceat(alike | ~is_split, roots) & (sizes < full)
     grows &= full <= np.minimum(_MOST_GROWTH * sizes, 2 ** int(sizes.max()).bit_length())
     if not grows.any():
-        return trees, np.arange(len(tree))
+        return trees, np.arange(len(trees.value))
 
     sizes = np.where(grows, full, sizes)
     starts = starts_of(sizes)
@@ -47,7 +47,8 @@ def completed(trees: Trees) -> tuple[Trees, NDArray[np.int64]]:
             )
 
     category_start, words = take_ranges(trees.category_start, source)
-    taken = ("feature", "threshold", "missing_left", "value", "weight", "gain")
+    leaves = trees.leaf_of_node()[origin[~is_split[source]]].astype(np.int64)
+    taken = ("feature", "threshold", "missing_left", "weight", "gain")
     whole = replace(
         trees,
         tree_start=starts,
@@ -55,6 +56,7 @@ def completed(trees: Trees) -> tuple[Trees, NDArray[np.int64]]:
         right=right,
         category_start=category_start,
         category_words=trees.category_words[words],
+        value=trees.value[leaves],
         **{name: getattr(trees, name)[source] for name in taken},
     )
-    return whole, origin
+    return whole, leaves

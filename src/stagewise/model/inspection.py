@@ -45,7 +45,7 @@ def node_table(model: Model) -> dict[str, Any]:
         if column.origin:
             feature = np.searchsorted(model.schema.feature_sources, position)
             threshold[trees.feature == feature] += float(column.origin)
-    values = np.where(is_split[:, None], np.nan, trees.value).T
+    values = trees.node_values(np.nan).T
     value_names = ["value"] if len(values) == 1 else [f"value_{i}" for i in range(len(values))]
     root = trees.tree_start[tree]
     return {

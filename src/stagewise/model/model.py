@@ -22,7 +22,7 @@ from stagewise.data.targets import Classes
 from stagewise.model.conditions import BLOCK_ROWS
 from stagewise.model.links import CLASS_LINKS, LINKS, TWO_CLASS_LINKS
 from stagewise.model.predictor import Predictor
-from stagewise.model.trees import Trees
+from stagewise.model.trees import LEAF, Trees
 from stagewise.runtime.threads import thread_count
 
 # A table becomes features in parts of this many cells, so that memory does not grow with it.
@@ -183,10 +183,16 @@ class Model:
 
         def find(part: Any, rows: slice) -> None:
             found = self.predictor.leaves(self.features(part), n_threads)
-            np.subtract(found, self.trees.tree_start[:-1].astype(np.int32), out=leaves[rows])
+            self._leaf_nodes.take(found, out=leaves[rows], mode="clip")  # which is unbuffered
 
         self.in_parts(X, find, reads_entries=True)
         return leaves
+
+    @cached_property
+    def _leaf_nodes(self) -> NDArray[np.int32]:
+        trees = self.trees
+        roots = np.repeat(trees.tree_start[:-1], np.diff(trees.leaf_start()))
+        return (np.flatnonzero(trees.feature == LEAF) - roots).astype(np.int32)
 
     def linked(self, raw: NDArray[np.float64]) -> NDArray[np.float64]:
         """Predictions, or a probability for each class."""

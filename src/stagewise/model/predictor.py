@@ -147,7 +147,7 @@ class Predictor:
     def leaves(
         self, features: Features, n_threads: int = 1, trees: range | None = None
     ) -> NDArray[np.int32]:
-        """The leaf of each row in each tree, numbered across all trees."""
+        """The leaf of each row in each tree, as its row of the trees' `value`."""
         self._check(features)
         trees = range(self.trees.n_trees) if trees is None else trees
         share = len(trees) / max(self.trees.n_trees, 1)

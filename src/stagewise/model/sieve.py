@@ -49,7 +49,7 @@ class Sieve(Struct):
     gaps: I32  # for each step, the mask of rows for which it does not stand for its level
     value_start: I64
     values: F64  # (slabs, leaves, outputs of a slab)
-    leaf_nodes: I32  # laid out as the leaves of the values
+    leaf_numbers: I32  # the model's, laid out as the leaves of the values
     n_slabs: int
     most_leaves: int
 
@@ -86,9 +86,9 @@ class Sieve(Struct):
         values = aligned_zeros(self.n_slabs * leaf_start[-1] * slab, np.float64)
         for first, own in zip(count(0, slab), values.reshape(self.n_slabs, -1, slab)):
             own[leaf_start[-2]] = -0.0
-            own[places, : width - first] = trees.value[leaves, first : first + slab]
-        self.leaf_nodes = np.zeros(leaf_start[-1], np.int32)
-        self.leaf_nodes[places] = origin[leaves]
+            own[places, : width - first] = trees.value[:, first : first + slab]
+        self.leaf_numbers = np.zeros(leaf_start[-1], np.int32)
+        self.leaf_numbers[places] = origin
         self.values = small_tables(values) if self.in_small_tables else values
         order = self.tree = _in_groups(trees)
         step_start = starts_of(np.bincount(tree[nodes], minlength=trees.n_trees + 1))

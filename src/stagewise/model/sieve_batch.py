@@ -39,7 +39,7 @@ class SiftedBatch(Struct):
     reader: FeatureReader
     next_row: I64
     scores: F64
-    nodes: I32
+    found: I32  # by row, then by tree: the leaf
     first_tree: int
     n_trees: int
 
@@ -66,8 +66,8 @@ class SiftedBatch(Struct):
         self.scores = scores
         self._run_once(features, self.score_block)
 
-    def write_leaves(self, features: Features, trees: range, nodes: NDArray[np.int32]) -> None:
-        self.nodes, self.first_tree, self.n_trees = nodes, trees.start, len(trees)
+    def write_leaves(self, features: Features, trees: range, found: NDArray[np.int32]) -> None:
+        self.found, self.first_tree, self.n_trees = found, trees.start, len(trees)
         self._run_once(features, _find_leaves)
 
     def aim(self, features: Features, use_block: Kernel[Any, None]) -> None:
@@ -84,7 +84,7 @@ class SiftedBatch(Struct):
     def _run_once(self, features: Features, use_block: Kernel[Any, None]) -> None:
         self.aim(features, use_block)
         self.run(features.n_rows)
-        for name in ("reader", "scores", "nodes"):  # idle scratch keeps no caller's array alive
+        for name in ("reader", "scores", "found"):  # idle scratch keeps no caller's array alive
             vars(self).pop(name, None)
 
 
@@ -207,7 +207,7 @@ def _find_leaves(batch: SiftedBatch, lane: int, start: int, n_rows: int, masks: 
         column = sieve.tree[tree] - batch.first_tree
         if 0 <= column < n_trees:
             _number_leaves(batch, tree, masks, beyond, at)
-            own = sieve.leaf_nodes[sieve.value_start[tree] :]
-            nodes = batch.nodes[start * n_trees + column :]
+            own = sieve.leaf_numbers[sieve.value_start[tree] :]
+            found = batch.found[start * n_trees + column :]
             for row in range(n_rows):
-                nodes[row * n_trees] = own[low[row] | low[BLOCK_ROWS + row] << 8 & high_bits]
+                found[row * n_trees] = own[low[row] | low[BLOCK_ROWS + row] << 8 & high_bits]

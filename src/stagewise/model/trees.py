@@ -17,12 +17,12 @@ _NODE_FIELDS = {
     "missing_left": np.bool_,
     "left": np.int32,
     "right": np.int32,
-    "value": np.float64,
     "weight": np.float64,
     "gain": np.float64,
 }
 _OTHER_FIELDS = {
     "base": np.float64,
+    "value": np.float64,
     "tree_start": np.int64,
     "category_start": np.int64,
     "category_words": np.uint32,
@@ -52,9 +52,10 @@ class Trees:
     missing_left: NDArray[np.bool_]
     left: NDArray[np.int32]
     right: NDArray[np.int32]
-    value: NDArray[np.float64]  # (nodes, outputs per tree), shrunk; read only at leaves
     weight: NDArray[np.float64]  # training weight that reached the node; can be 0
     gain: NDArray[np.float64]
+
+    value: NDArray[np.float64]  # (leaves in the order of their nodes, outputs per tree), shrunk
 
     category_start: NDArray[np.int64]
     category_words: NDArray[np.uint32]
@@ -73,6 +74,20 @@ class Trees:
 
     def tree_of_node(self) -> NDArray[np.int64]:
         return np.repeat(np.arange(self.n_trees), np.diff(self.tree_start))
+
+    def leaf_start(self) -> NDArray[np.int64]:
+        """Each tree's first leaf, and then the number of leaves."""
+        return (self.tree_start + np.arange(len(self.tree_start))) // 2
+
+    def leaf_of_node(self) -> NDArray[np.int32]:
+        """For each node that is a leaf, its row of `value`."""
+        return np.cumsum(self.feature == LEAF, dtype=np.int32) - 1
+
+    def node_values(self, of_split: float = 0.0) -> NDArray[np.float64]:
+        """`value` with a row for every node."""
+        values = np.full((len(self.feature), self.value.shape[1]), of_split)
+        values[self.feature == LEAF] = self.value
+        return values
 
     def splits(self) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
         """The nodes that split and their left and right children, numbered across all trees."""
@@ -104,6 +119,7 @@ class Trees:
             tree_start=tree_start,
             category_start=category_start,
             category_words=self.category_words[words],
+            value=self.value[take_ranges(self.leaf_start(), chosen)[1]],
             **{name: getattr(self, name)[chosen] for name in _TREE_FIELDS},
             **{name: getattr(self, name)[nodes] for name in _NODE_FIELDS},
         )
@@ -120,6 +136,7 @@ class Trees:
             tree_start=self.tree_start[first : stop + 1] - low,
             category_start=word_starts - word_starts[0],
             category_words=self.category_words[word_starts[0] : word_starts[-1]],
+            value=self.value[(low + first) // 2 : (high + stop) // 2],
             **{name: getattr(self, name)[first:stop] for name in _TREE_FIELDS},
             **{name: getattr(self, name)[low:high] for name in _NODE_FIELDS},
         )
@@ -190,6 +207,7 @@ class Trees:
         n_nodes, n_words = len(self.feature), len(self.category_words)
         _require(n_nodes < 2**31 and n_words < 2**26, "there are too many nodes")
         _require(1 <= self.value.shape[1] <= self.n_outputs, "values and outputs do not match")
+        _require(2 * len(self.value) == n_nodes + self.n_trees, "value has the wrong length")
         for names, length in ((_TREE_FIELDS, self.n_trees), (_NODE_FIELDS, n_nodes)):
             for name in names:
                 _require(len(getattr(self, name)) == length, f"{name} has the wrong length")
@@ -227,7 +245,7 @@ def take_ranges(
 def _concatenate(parts: Sequence[Trees], base: NDArray[np.float64]) -> Trees:
     fields = {
         name: np.concatenate([getattr(part, name) for part in parts])
-        for name in (*_TREE_FIELDS, *_NODE_FIELDS, "category_words")
+        for name in (*_TREE_FIELDS, *_NODE_FIELDS, "value", "category_words")
     }
     for name in ("tree_start", "category_start"):
         fields[name] = starts_of(np.concatenate([np.diff(getattr(part, name)) for part in parts]))

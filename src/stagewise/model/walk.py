@@ -18,7 +18,7 @@ from stagewise.runtime.vectors import convert, minimum, reinterpret, where
 WALKS = 256
 WORK_SIZE = 3 * WALKS
 
-# A child is a position among the splits, or the complement of a leaf's node number.
+# A child is a position among the splits, or the complement of a leaf's number.
 _SPLIT = np.dtype(
     [
         ("threshold", np.float64),  # NaN in a categorical split
@@ -52,7 +52,7 @@ class Paths(Struct):
     def __init__(self, trees: Trees) -> None:
         nodes, left, right = trees.splits()
         is_split = trees.feature != LEAF
-        child = np.where(is_split, np.cumsum(is_split) - 1, ~np.arange(len(is_split)))
+        child = np.where(is_split, np.cumsum(is_split) - 1, ~trees.leaf_of_node())
         feature, missing_left = trees.feature[nodes], trees.missing_left[nodes]
         is_used = np.bincount(feature) > 0
         first_word = trees.category_start[nodes]

@@ -39,9 +39,10 @@ def tree(model: Any, index: int = 0, *, max_depth: int = 3, ax: Axes | None = No
     place(root, 0)
     deepest = max(depth for depth, _ in places.values())
     ax = axes(ax, 0.8 + 0.55 * len(ends), 2.3 * (deepest + 1))
+    leaf_of_node = trees.leaf_of_node()
     for node, (x, y) in places.items():
         if trees.feature[node] == LEAF:
-            values = trees.value[node]
+            values = trees.value[leaf_of_node[node]]
             text = ", ".join(figure(value, 3) for value in values[:3]) + ", …" * (len(values) > 3)
             colour = GREY if len(values) > 1 else ORANGE if values[0] > 0 else BLUE
         else:

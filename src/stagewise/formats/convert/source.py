@@ -124,7 +124,7 @@ def _to_trees(source: Source, schema: Schema) -> Trees:
     n_words[list(words)] = [len(some) for some in words.values()]
     n_words = np.where(is_leaf, 0, n_words[order])
     kept_words = [words[node] for node in order[n_words > 0].tolist()]
-    value = joined("value", np.float64).reshape(len(feature), -1)[order]
+    value = joined("value", np.float64).reshape(len(feature), -1)
     return Trees(
         base=np.array(source.base, np.float64).ravel(),
         tree_start=tree_start,
@@ -135,7 +135,7 @@ def _to_trees(source: Source, schema: Schema) -> Trees:
         missing_left=missing_left[order] & ~is_leaf,
         left=np.where(is_leaf, 0, left).astype(np.int32),
         right=np.where(is_leaf, 0, left + 1).astype(np.int32),
-        value=np.where(is_leaf[:, None], value, 0),
+        value=value[order[is_leaf]],
         weight=joined("weight", np.float64)[order].clip(0),
         gain=np.where(is_leaf, 0, np.nan_to_num(joined("gain", np.float64)[order]).clip(0)),
         category_start=np.append(0, np.cumsum(n_words)),

@@ -24,9 +24,9 @@ def raw_scores(features: Value, trees: Trees, n_levels: NDArray[Any]) -> Value:
         zeros = graph("Slice", graph("IsNaN", features), [0], [1], [1]).cast(np.float64) * 0.0
         return zeros + trees.base
     leaves = np.flatnonzero(trees.feature == LEAF)
-    largest = np.maximum.reduceat(np.abs(trees.value).max(axis=1), trees.tree_start[:-1]).sum()
+    largest = np.maximum.reduceat(np.abs(trees.value).max(axis=1), trees.leaf_start()[:-1]).sum()
     unit = 2.0 ** (np.frexp(largest)[1] - 23)
-    scaled = trees.value[leaves] / unit
+    scaled = trees.value / unit
     parts = np.stack([np.trunc(scaled), scaled - np.trunc(scaled)], axis=1)
 
     nodes, first_id = _nodes(trees, n_levels)

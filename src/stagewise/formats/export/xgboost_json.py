@@ -170,6 +170,7 @@ def _trees(
     order, starts, new_left = breadth_first(trees.tree_start, is_split, *children)
     distinct, inverse = np.unique(trees.threshold, return_inverse=True)
     conditions = np.where(is_category, 0, _conditions(np.nan_to_num(distinct))[inverse])
+    values = trees.node_values()
     for start, stop in pairwise(starts):
         nodes, left = order[start:stop], new_left[start:stop]
         splits = np.flatnonzero(left >= 0)
@@ -196,7 +197,7 @@ def _trees(
                 "size_leaf_vector": "1",
             },
         }
-        yield record, left < 0, trees.value[nodes]
+        yield record, left < 0, values[nodes]
 
 
 def _levels(columns: list[Column]) -> dict[str, Any]:
