@@ -35,15 +35,11 @@ class FeatureReader(Struct):
             block if block.strides[0] >= 0 and block.flags.aligned else block.copy()
             for block in map(dense, features.blocks)
         ]
-        layout = np.empty((3, features.n_features), np.int64)
-        start = 0
-        for block in self._blocks:
-            width = block.shape[1]
-            addresses, strides, item_sizes = layout[:, start : start + width]
-            addresses[:] = block.ctypes.data + np.arange(width) * block.strides[1]
-            strides[:], item_sizes[:] = block.strides[0] // block.itemsize, block.itemsize
-            start += width
-        self.addresses, self.strides, self.item_sizes = layout
+        layouts = [(own.ctypes.data, *own.strides, own.itemsize) for own in self._blocks]
+        starts, widths = features.block_starts[:-1], np.diff(features.block_starts)
+        first, down, across, sizes = np.array(layouts, np.int64).reshape(-1, 4).T.repeat(widths, 1)
+        self.addresses = first + (np.arange(features.n_features) - starts.repeat(widths)) * across
+        self.strides, self.item_sizes = down // sizes, sizes
         self.n_rows = features.n_rows
 
 

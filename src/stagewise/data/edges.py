@@ -11,14 +11,21 @@ from stagewise.data.binning import FeatureReader, level_edges, read_values
 from stagewise.data.features import Features, dense
 from stagewise.data.spread import ALONE, Spread
 from stagewise.runtime.kernels import inline, kernel
-from stagewise.runtime.spans import F64, I64
+from stagewise.runtime.spans import F64, I64, Bools
+from stagewise.runtime.structs import Struct
+from stagewise.runtime.vector_memory import load, store
+from stagewise.runtime.vectors import lane_numbers, mask_bits, minimum, reinterpret
 
 # Some 500 rows for each of 255 bins.
 _SAMPLE_ROWS = 2**17
-# Each thread holds some 4 MB while it sorts a chunk.
-_CHUNK_VALUES, _MOST_THREADS = 2**18, 4
+# A chunk stays in the second-level cache, unless it must be wide to use the lines of a matrix.
+_CHUNK_VALUES, _MATRIX_CHUNK_WIDTH, _MOST_THREADS = 2**16, 8, 4
+# A thread takes 0.1 ms to start and end, and these values 0.4 ms to sort.
+_THREAD_VALUES = 2**17
 # A sample that must be copied is taken for so many values at a time.
 _COPIED_VALUES = 2**22
+_SLOTS, _HASH_FACTOR = 2**11, 0x9E37_79B9_7F4A_7C15 - (1 << 64)
+_RUN = 16  # distinct values that are passed over at once
 
 
 def find_edges(
@@ -34,17 +41,16 @@ def find_edges(
 
     `spread` is that of `rows`.
     """
-    numbers, n_threads = features.without(np.flatnonzero(n_levels)), min(n_threads, most_threads)
-    if spread.is_alone and not numbers.is_streamed:
-        found = _cut(numbers, sample_rows(features.n_rows, rows), max_bins, n_threads)
+    n_threads, numeric = min(n_threads, most_threads), np.flatnonzero(n_levels == 0)
+    if spread.is_alone and not features.is_streamed:
+        found = _cut(features, numeric, sample_rows(features.n_rows, rows), max_bins, n_threads)
     else:
-        found = [
-            edges
-            for sample in _gathered_samples(numbers, rows, spread)
-            for edges in _cut(sample, np.arange(sample.n_rows), max_bins, n_threads)
-        ]
-    numeric = iter(found)
-    return [level_edges(count) if count else next(numeric) for count in n_levels.tolist()]
+        found = []
+        for some in _gathered_samples(features.without(np.flatnonzero(n_levels)), rows, spread):
+            every = np.arange(some.n_features), np.arange(some.n_rows)
+            found += _cut(some, *every, max_bins, n_threads)
+    edges = iter(found)
+    return [level_edges(count) if count else next(edges) for count in n_levels.tolist()]
 
 
 def _gathered_samples(
@@ -62,33 +68,30 @@ def _gathered_samples(
         yield sample
 
 
-def _cut(features: Features, sample: I64, max_bins: int, n_threads: int) -> list[NDArray[Any]]:
+def _cut(
+    features: Features, chosen: I64, sample: I64, max_bins: int, n_threads: int
+) -> list[NDArray[Any]]:
+    reader = FeatureReader(features)
+    n_workers = max(1, min(n_threads, len(chosen), len(chosen) * len(sample) // _THREAD_VALUES))
     width = _CHUNK_VALUES // len(sample)
-    chunks = [
-        block[:, start : start + width]
-        for block in features.blocks
-        for start in range(0, block.shape[1], width)
-    ]
+    if reader.strides.max() > 1:  # within the memory that the bins will take
+        width = max(width, min(_MATRIX_CHUNK_WIDTH, len(chosen) // (4 * n_workers)))
+    width = max(1, min(width, len(chosen) // n_workers))
+    edges, counts = np.empty((len(chosen), max_bins)), np.empty(len(chosen), np.int64)
+    starts = iter(range(0, len(chosen), width))
 
-    is_large = len(sample) * features.n_features > 2 * _CHUNK_VALUES
-    n_workers = n_threads if is_large else 1
+    def work(chunk: _Chunk) -> None:
+        for start in starts:
+            own = slice(start, start + width)
+            chunk.cut(chosen[own], edges[own], counts[own])
+
     # Made here, since what a short-lived thread frees stays in its own heap for the whole fit.
-    buffers = np.empty((n_workers, min(width, features.n_features), len(sample)))
-    ends = np.empty((n_workers, len(sample) + 1), np.int64)
-    found: list[list[NDArray[Any]]] = [[] for _ in chunks]
-
-    def work(worker: int) -> None:
-        for index in range(worker, len(chunks), n_workers):
-            found[index] = _cut_chunk(
-                chunks[index], sample, max_bins, buffers[worker], ends[worker]
-            )
-
-    if n_workers > 1:
-        with ThreadPoolExecutor(n_workers) as pool:
-            list(pool.map(work, range(n_workers)))
-    else:
-        work(0)
-    return [own for chunk in found for own in chunk]
+    first, *others = (_Chunk(reader, sample, width, max_bins) for _ in range(n_workers))
+    with ThreadPoolExecutor(n_workers) as pool:
+        helpers = pool.map(work, others)
+        work(first)
+        list(helpers)
+    return [own[:count] for own, count in zip(edges, counts.tolist(), strict=True)]
 
 
 def sample_rows(n_rows: int, rows: NDArray[Any] | None) -> NDArray[np.int64]:
@@ -101,27 +104,88 @@ def sample_rows(n_rows: int, rows: NDArray[Any] | None) -> NDArray[np.int64]:
     return chosen if rows is None else rows[chosen].astype(np.int64)
 
 
-def _cut_chunk(
-    chunk: NDArray[Any], sample: I64, max_bins: int, buffer: F64, ends: I64
-) -> list[NDArray[Any]]:
-    ordered = buffer[: chunk.shape[1]]
-    _read_columns(FeatureReader(Features([chunk], len(chunk))), sample, ordered)
-    for column in ordered:
-        own = column.astype(chunk.dtype, copy=False)
-        own.sort()  # which takes half as long for float32
-        column[:] = own
-    edges, counts = np.empty((len(ordered), max_bins)), np.empty(len(ordered), np.int64)
-    _cut_columns(ordered, ends, edges, counts)
-    return [own[:count] for own, count in zip(edges, counts, strict=True)]
+class _Chunk(Struct):
+    """One thread's room for the samples of a few features."""
+
+    reader: FeatureReader
+    sample: I64
+    max_bins: int
+    columns: F64
+    sizes: I64  # by column: the values at its front that its edges depend on
+    fit_singles: Bools
+    slots: I64
+    ends: I64
+
+    def __init__(self, reader: FeatureReader, sample: I64, width: int, max_bins: int) -> None:
+        super().__init__(
+            reader=reader,
+            sample=sample,
+            max_bins=max_bins,
+            columns=np.empty((width, len(sample))),
+            sizes=np.empty(width, np.int64),
+            fit_singles=np.empty(width, np.bool_),
+            slots=np.empty(_SLOTS, np.int64),
+            ends=np.empty(len(sample) + 1, np.int64),
+        )
+
+    def cut(self, features: I64, edges: F64, counts: I64) -> None:
+        _read_columns(self, features)
+        for at, size in enumerate(self.sizes[: len(features)].tolist()):
+            column = self.columns[at, :size]
+            if self.fit_singles[at]:  # which are sorted in half the time
+                singles = self.ends.view(np.float32)[:size]
+                singles[:] = column
+                singles.sort()
+                column[:] = singles
+            else:
+                column.sort()
+        _cut_columns(self, edges, counts)
 
 
 @kernel
-def _read_columns(reader: FeatureReader, rows: I64, columns: F64) -> None:
-    """Block by block, so that a row of a matrix is fetched once for all its columns."""
-    for start in range(0, len(rows), 512):
-        block = rows[start : start + 512]
-        for feature in range(len(columns) // len(rows)):
-            read_values(reader, feature, block, columns[feature * len(rows) + start :])
+def _read_columns(chunk: _Chunk, features: I64) -> None:
+    n_rows = len(chunk.sample)
+    # Block by block, so that a row of a matrix is fetched once for all its columns.
+    for start in range(0, n_rows, 512):
+        block = chunk.sample[start : start + 512]
+        for at in range(len(features)):
+            read_values(chunk.reader, features[at], block, chunk.columns[at * n_rows + start :])
+    for at in range(len(features)):
+        column = chunk.columns[at * n_rows : (at + 1) * n_rows]
+        size, fits = _keep_few(column, chunk.max_bins, chunk.slots, chunk.ends), False
+        if size < 0:
+            size, fits = 0, True
+            for row in range(n_rows):
+                column[size] = value = column[row]
+                size += value == value
+            for row in range(size):
+                fits &= np.float32(column[row]) == column[row]
+        chunk.sizes[at], chunk.fit_singles[at] = size, fits
+
+
+@inline
+def _keep_few(column: F64, most: int, slots: I64, seen: I64) -> int:
+    """Leaves each value once at the front, and counts them; or gives -1 if there are too many.
+
+    Values that all get a bin of their own need no sorting and counting of their rows.
+    """
+    vacant = count = 0  # the word of a NaN
+    for slot in range(_SLOTS):
+        slots[slot] = vacant
+    for row in range(len(column)):
+        word = ~reinterpret(column[row], np.int64)
+        slot = ((word ^ word >> 32) * _HASH_FACTOR >> 53) & (_SLOTS - 1)
+        while slots[slot] != word:
+            if slots[slot] != vacant:
+                slot = (slot + 1) & (_SLOTS - 1)
+            elif count == most:
+                return -1
+            else:
+                slots[slot] = seen[count] = word
+                count += 1
+    for index in range(count):
+        column[index] = reinterpret(~seen[index], np.float64)
+    return count
 
 
 @inline
@@ -140,11 +204,21 @@ def find_distinct(ordered: F64, ends: I64) -> int:
     n_present = len(ordered)
     while n_present and ordered[n_present - 1] != ordered[n_present - 1]:
         n_present -= 1
-    n_distinct, previous = 0, np.nan
-    for index in range(n_present):
-        value = ordered[index]
-        ordered[n_distinct], ends[n_distinct] = value, index
-        n_distinct, previous = n_distinct + (value != previous), value
+    n_distinct, previous, start = 0, np.nan, 0
+    while start < n_present:
+        stop = minimum(start + _RUN, n_present)
+        if stop < n_present and ordered[start] != previous:
+            run = load(ordered, start, _RUN)
+            if not mask_bits(run == load(ordered, start + 1, _RUN)):
+                store(ordered, n_distinct, run)
+                store(ends, n_distinct, lane_numbers(np.int64, _RUN) + start)
+                n_distinct, start = n_distinct + _RUN, stop
+                continue
+        for index in range(start, stop):
+            value = ordered[index]
+            ordered[n_distinct], ends[n_distinct] = value, index
+            n_distinct, previous = n_distinct + (value != previous), value
+        start = stop
     ends[n_distinct] = n_present
     return n_distinct
 
@@ -162,8 +236,14 @@ def cut_distinct(distinct: F64, ends: I64, edges: F64) -> int:
         if count >= frequent:
             bins_left, rows_left = bins_left - 1, rows_left - count
 
-    n_edges = filled = 0
-    for value in range(n_distinct - 1):
+    n_edges = filled = value = 0
+    while value < n_distinct - 1:
+        # Most runs of values hold no edge, as their sums show.
+        while value + _RUN + max_bins < n_distinct:
+            ahead = ends[value + _RUN + 1] - ends[value]
+            if ahead >= frequent or (filled + ahead) * bins_left > rows_left:
+                break
+            filled, value = filled + ends[value + _RUN] - ends[value], value + _RUN
         end = ends[value + 1]
         count, following = end - ends[value], ends[value + 2] - end
         filled += count if count < frequent else 0
@@ -174,13 +254,14 @@ def cut_distinct(distinct: F64, ends: I64, edges: F64) -> int:
                 edges[n_edges] = threshold_between(distinct[value], distinct[value + 1])
                 n_edges += 1
             bins_left, rows_left, filled = bins_left - (filled > 0), rows_left - filled, 0
+        value += 1
     return n_edges
 
 
 @kernel
-def _cut_columns(ordered: F64, ends: I64, edges: F64, counts: I64) -> None:
-    n_rows, max_bins = len(ordered) // len(counts), len(edges) // len(counts)
-    for column in range(len(counts)):
-        values = ordered[column * n_rows : (column + 1) * n_rows]
-        own = edges[column * max_bins : (column + 1) * max_bins]
-        counts[column] = cut_distinct(values[: find_distinct(values, ends)], ends, own)
+def _cut_columns(chunk: _Chunk, edges: F64, counts: I64) -> None:
+    for at in range(len(counts)):
+        values = chunk.columns[at * len(chunk.sample) :][: chunk.sizes[at]]
+        distinct = values[: find_distinct(values, chunk.ends)]
+        own = edges[at * chunk.max_bins :][: chunk.max_bins]
+        counts[at] = cut_distinct(distinct, chunk.ends, own)
