@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.data.dates import to_value
-from stagewise.data.distinct import factorize
+from stagewise.data.distinct import count_codes, factorize, look_up
 from stagewise.data.values import Value, plain
 
 TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -40,9 +40,12 @@ class Coded:
     values: list[Value]
     # "category" if the dtype says so; "untyped" if all the table's columns were turned to text.
     declared: str = ""
+    known_counts: NDArray[np.intp] | None = None
 
     def counts(self) -> NDArray[np.intp]:
-        return np.roll(np.bincount(self.codes + np.intp(1), minlength=len(self.values)), -1)
+        if self.known_counts is None:
+            self.known_counts = count_codes(self.codes, len(self.values))
+        return self.known_counts
 
     def first_of(self, positions: list[int]) -> tuple[int, Value] | None:
         """The first row that holds any of these values, and its value."""
@@ -108,16 +111,22 @@ def to_coded(cells: Cells) -> Coded:
         numbers = to_coded(Numbers(cells.seconds))
         moments = [to_value(cells.kind, seconds, cells.zone) for seconds in numbers.values]
         return Coded(numbers.codes, moments)
-    distinct, codes = factorize(cells.values)
-    if cells.gaps is not None:
-        codes[cells.gaps] = -1
+    distinct, codes, counts = factorize(cells.values)
     values = distinct.tolist()
-    return coded(codes, values) if distinct.dtype.kind == "f" else Coded(codes, [*values, None])
+    result = coded(codes, values) if distinct.dtype.kind == "f" else Coded(codes, [*values, None])
+    if cells.gaps is None:
+        result.known_counts = np.append(counts, 0)
+    else:
+        codes[cells.gaps] = -1
+    return result
 
 
 def find_gaps(cells: Cells) -> NDArray[np.bool_]:
     if isinstance(cells, Coded):
-        return np.array([value is None for value in cells.values])[cells.codes]
+        return look_up(np.array([value is None for value in cells.values]), cells.codes)
     if isinstance(cells, Times):
         return np.isnan(cells.seconds)
-    return np.isnan(cells.values) if cells.gaps is None else cells.gaps
+    if cells.gaps is not None:
+        return cells.gaps
+    values = cells.values
+    return np.isnan(values) if values.dtype.kind == "f" else np.zeros(len(values), np.bool_)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from stagewise.data import dates
 from stagewise.data.cells import Cells, Coded, Numbers, Times, find_gaps, to_coded
+from stagewise.data.distinct import look_up
 from stagewise.data.values import Level, Value, as_level, as_number, parse_number, plain
 
 TIME_KINDS = ("datetime", "duration", "time")
@@ -42,7 +43,7 @@ class Column:
     def encode(self, cells: Cells) -> list[NDArray[Any]]:
         if self.kind == "category":
             cells = to_coded(cells)
-            return [np.array([*map(self.code, cells.values)], np.float32)[cells.codes]]
+            return [look_up(np.array([*map(self.code, cells.values)], np.float32), cells.codes)]
         if self.kind == "empty":
             return [np.full(len(find_gaps(cells)), np.nan, np.float32)]
         if isinstance(cells, Numbers) and self.kind == "number":
@@ -131,7 +132,7 @@ class Column:
         strays = [position for position, number in enumerate(numbers) if number is None]
         if strays and (first := cells.first_of(strays)):
             self._refuse(first[1], f" in row {first[0]:,}")
-        return np.array(numbers, np.float64)[cells.codes]
+        return look_up(np.array(numbers, np.float64), cells.codes)
 
     def _refuse(self, value: Value, where: str) -> NoReturn:
         shown = repr(value) if isinstance(value, str) else value
@@ -163,7 +164,7 @@ def to_floats(
     elif origin:
         floats = values.astype(np.float64) - float(origin)
     elif values.dtype in (np.float32, np.float64):
-        return np.require(values, requirements="A")
+        return values if values.flags.aligned else values.copy()
     else:
         small = values.itemsize <= 2 or (values.dtype.kind in "iu" and magnitude(values) <= 2**24)
         floats = values.astype(np.float32 if small else np.float64)

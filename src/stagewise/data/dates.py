@@ -140,7 +140,8 @@ def calendar_of_one(seconds: float, zone: str | None, parts: tuple[str, ...]) ->
 
 
 def _distinct_days(seconds: NDArray[np.float64]) -> tuple[NDArray[Any], NDArray[np.intp]]:
-    return factorize(np.floor(seconds / DAY).astype(np.int64))
+    days, day_of_row, _ = factorize(np.floor(seconds / DAY).astype(np.int64))
+    return days, day_of_row.astype(np.intp)
 
 
 def utc_offset(seconds: float, zone: str) -> float:

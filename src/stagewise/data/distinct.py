@@ -1,4 +1,4 @@
-"""The distinct numbers of an array."""
+"""The distinct numbers of an array, and the codes that stand for them."""
 
 from typing import Any
 
@@ -7,27 +7,49 @@ from numpy.typing import NDArray
 
 from stagewise.data.spread import Spread
 
+# NumPy widens codes to 8 bytes before it uses them. So many then stay in the cache.
+_STRETCH = 2**15
+
 
 def shared_codes(values: NDArray[Any], spread: Spread) -> tuple[NDArray[np.intp], int]:
     """Each row's position among the sorted distinct values of all processes, and their count."""
-    own, codes = (
-        factorize(values) if values.dtype.kind in "iuf" else np.unique(values, return_inverse=True)
-    )
+    own, codes, _ = factorize(values)
     every = spread.union(own)
-    return codes if len(every) == len(own) else np.searchsorted(every, own)[codes], len(every)
+    return look_up(np.searchsorted(every, own), codes), len(every)
 
 
-def factorize(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
-    """The sorted distinct numbers, and each row's position among them."""
-    if len(values):
+def factorize(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[np.intp]]:
+    """The sorted distinct values, each row's position among them, and each one's rows."""
+    if len(values) and values.dtype.kind in "biuf":
         low, high = values.min().item(), values.max().item()
         # Counting whole numbers of a narrow range is about ten times as fast as sorting them.
         if abs(low) < 2**53 and high - low <= max(len(values), 1024):
-            codes = values.astype(np.intp)
-            if values.dtype.kind != "f" or np.array_equal(codes, values):
-                codes -= int(low)
-                used = np.bincount(codes) > 0
-                if not used.all():
-                    codes = (np.cumsum(used) - 1)[codes]
-                return (np.flatnonzero(used) + int(low)).astype(values.dtype), codes
-    return np.unique(values, return_inverse=True)
+            low, size = int(low), int(high) - int(low) + 1
+            codes = np.empty(len(values), np.min_scalar_type(-size))
+            np.subtract(values, low, out=codes, dtype=np.int64, casting="unsafe")
+            if values.dtype.kind != "f" or np.array_equal(np.rint(values), values):
+                counts = count_codes(codes, size + 1)[:-1]
+                used = np.flatnonzero(counts)
+                if len(used) < size:
+                    codes = look_up((np.cumsum(counts > 0) - 1).astype(codes.dtype), codes)
+                return (used + low).astype(values.dtype), codes, counts[used]
+    return np.unique(values, return_inverse=True, return_counts=True)
+
+
+def count_codes(codes: NDArray[Any], n_values: int) -> NDArray[np.intp]:
+    """The rows of each value, of which the last has the code -1."""
+    counts, step = np.zeros(n_values + 1, np.intp), max(_STRETCH, 8 * n_values)
+    for start in range(0, len(codes), step):
+        some = np.bincount(codes[start : start + step] + np.intp(1))
+        counts[: len(some)] += some
+    counts[-1] += counts[0]
+    return counts[1:]
+
+
+def look_up(table: NDArray[Any], codes: NDArray[Any]) -> NDArray[Any]:
+    """`table[codes]`, in a third of the time."""
+    found = np.empty(len(codes), table.dtype)
+    for start in range(0, len(codes), _STRETCH):
+        some = slice(start, start + _STRETCH)
+        table.take(codes[some], out=found[some], mode="wrap")
+    return found

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from stagewise.data import dates
 from stagewise.data.cells import Cells, Coded, Numbers, Times, to_coded
 from stagewise.data.columns import Column, magnitude
+from stagewise.data.distinct import look_up
 from stagewise.data.limits import MAX_LEVELS
 from stagewise.data.tables import naming
 from stagewise.data.values import WRITTEN_GAPS, Value, as_level, as_number, is_gap_word
@@ -41,7 +42,10 @@ def learn_column(name: str, cells: Cells, categorical: bool = False) -> Learned:
 def _is_empty(cells: Numbers) -> bool:
     if cells.gaps is not None:
         return bool(cells.gaps.all())
-    return bool(np.isnan(cells.values[:1]).all() and np.isnan(cells.values).all())
+    values = cells.values
+    if len(values) and values[0] == values[0]:
+        return False
+    return bool(np.isnan(values[:1024]).all() and np.isnan(values).all())
 
 
 def has_long_integers(values: NDArray[Any]) -> bool:
@@ -74,7 +78,7 @@ def _time_column(name: str, cells: Times) -> Column:
 def _learn_coded(name: str, cells: Coded) -> Learned:
     counts = cells.counts()
     if cells.declared == "category" or (not cells.declared and _all_digits(cells.values[:-1])):
-        return _learn_category(name, cells, counts)
+        return _learn_category(name, cells)
     numbers = _read_most(cells, counts, as_number)
     if numbers and not _are_codes(cells, numbers):
         column = Column(name, origin=_origin(min(numbers.values()), max(numbers.values())))
@@ -95,7 +99,7 @@ def _learn_coded(name: str, cells: Coded) -> Learned:
             f"Column {name!r} holds numbers written as text, such as {unread[0]!r}. Convert them "
             "to numbers, or name the column in categorical_features to treat it as text."
         )
-    return _learn_category(name, cells, counts)
+    return _learn_category(name, cells)
 
 
 def _all_digits(values: list[Any]) -> bool:
@@ -145,31 +149,30 @@ def _is_written_gap(text: str) -> bool:
     return text.strip().lower() in WRITTEN_GAPS
 
 
-def _learn_category(name: str, cells: Coded, counts: NDArray[Any] | None = None) -> Learned:
-    counts = (cells.counts() if counts is None else counts)[:-1]
+def _learn_category(name: str, cells: Coded) -> Learned:
+    counts = cells.counts()[:-1].tolist()
     # A level that only names its row predicts nothing, and would be stored in the model.
-    are_ids = np.count_nonzero(counts == 1) >= max(FEWEST_IDS, 0.9 * counts.sum())
-    used = np.flatnonzero(counts > int(are_ids))
-    levels: list[Any] = [as_level(cells.values[position]) for position in used.tolist()]
-    if None in levels:
-        used = used[[level is not None for level in levels]]
-        levels = [level for level in levels if level is not None]
-    if not levels:
+    are_ids = counts.count(1) >= max(FEWEST_IDS, 0.9 * sum(counts))
+    levels = [
+        as_level(value) if count > are_ids else None
+        for value, count in zip(cells.values, counts, strict=False)
+    ]
+    # Levels go by spelling, so that 10 and "10" get the same code.
+    spellings = [None if level is None else str(level) for level in levels]
+    totals: dict[Any, int] = {}
+    for spelling, count in zip(spellings, counts, strict=True):
+        totals[spelling] = totals.get(spelling, 0) + count
+    totals.pop(None, None)
+    if not totals:
         return Column(name, "empty"), [np.full(len(cells.codes), np.nan, np.float32)]
-    if len(levels) > MAX_LEVELS:
+    if len(totals) > MAX_LEVELS:
         raise ValueError(
-            f"Column {name!r} has {len(levels):,} levels, and the limit is {MAX_LEVELS:,}. "
+            f"Column {name!r} has {len(totals):,} levels, and the limit is {MAX_LEVELS:,}. "
             "Merge its rare levels, or leave it out."
         )
-    # Ties go by spelling, so that 10 and "10" get the same code.
-    spelt = np.array([*map(str, levels)], object)
-    by_spelling = np.array(sorted(range(len(spelt)), key=spelt.tolist().__getitem__))
-    ordered = spelt[by_spelling]
-    is_new = np.append(True, ordered[1:] != ordered[:-1])
-    ranks = np.cumsum(is_new) - 1
-    order = np.argsort(-np.bincount(ranks, counts[used[by_spelling]]), kind="stable")
-    codes = np.full(len(cells.values), np.nan, np.float32)
-    codes[used[by_spelling]] = np.argsort(order)[ranks]
-    kept = spelt if str in map(type, levels) else np.array(levels, object)
-    column = Column(name, "category", tuple(kept[by_spelling[is_new][order]]))
-    return column, [codes.take(cells.codes)]
+    kept = sorted(sorted(totals), key=totals.__getitem__, reverse=True)
+    ranks = dict(zip(kept, range(len(kept)), strict=True))
+    codes = np.array([*map(ranks.get, spellings), None], np.float32)
+    if str not in map(type, levels):
+        kept = [*map(dict(zip(spellings[::-1], levels[::-1], strict=True)).get, kept)]
+    return Column(name, "category", tuple(kept)), [look_up(codes, cells.codes)]

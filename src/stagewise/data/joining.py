@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from stagewise.data import dates
 from stagewise.data.cells import Cells, Coded, Numbers, Times, find_gaps, to_coded
+from stagewise.data.distinct import look_up
 from stagewise.data.spread import Spread
 from stagewise.data.values import Value
 
@@ -94,7 +95,7 @@ def _join_coded(pieces: Iterable[Cells], declared: str) -> Coded:
         numbers = np.full(len(piece.values), -1, np.int32)
         used = np.flatnonzero(piece.counts()).tolist()
         numbers[used] = [known.setdefault(piece.values[at], len(known) - 1) for at in used]
-        codes.append(numbers[piece.codes])
+        codes.append(look_up(numbers, piece.codes))
     return Coded(np.concatenate(codes), [*list(known)[1:], None], declared)
 
 
@@ -102,13 +103,10 @@ def _join_coded(pieces: Iterable[Cells], declared: str) -> Coded:
 class _Shared(Coded):
     """One process's rows, with the values of all processes' rows."""
 
-    tally: NDArray[np.int64] = field(kw_only=True)  # each value's count and first row
-
-    def counts(self) -> NDArray[np.intp]:
-        return self.tally[:, 0]
+    first_rows: NDArray[np.int64] = field(kw_only=True)
 
     def first_of(self, positions: list[int]) -> tuple[int, Value] | None:
-        found = [(int(self.tally[at, 1]), at) for at in positions if self.tally[at, 0]]
+        found = [(int(self.first_rows[at]), at) for at in positions if self.counts()[at]]
         return (min(found)[0], self.values[min(found)[1]]) if found else None
 
 
@@ -128,9 +126,10 @@ def shared(cells: Cells, spread: Spread) -> Coded:
     entries = sorted((e for e in whole.values() if e[2] is not None), key=lambda entry: entry[1])
     numbers = {entry[2]: number for number, entry in enumerate(entries)}
     entries.append(whole.get(None, (0, 0, None)))
-    codes = np.array([numbers.get(value, -1) for value in cells.values], np.int32)[cells.codes]
-    tally = np.array([entry[:2] for entry in entries], np.int64)
-    return _Shared(codes, [entry[2] for entry in entries], cells.declared, tally=tally)
+    table = np.array([numbers.get(value, -1) for value in cells.values], np.int32)
+    counts, first_rows = np.array([entry[:2] for entry in entries], np.int64).T
+    codes, values = look_up(table, cells.codes), [entry[2] for entry in entries]
+    return _Shared(codes, values, cells.declared, counts, first_rows=first_rows)
 
 
 def _count_in(tally: _Tally, entries: Iterable[Any]) -> _Tally:

@@ -10,7 +10,8 @@ from stagewise.data.cells import Coded, find_gaps
 from stagewise.data.columns import Column
 from stagewise.data.faults import faults
 from stagewise.data.inference import learn_column
-from stagewise.data.tables import ColumnKey, Table, as_table
+from stagewise.data.names import ColumnKey
+from stagewise.data.tables import Table, as_table
 from stagewise.data.targets import finite_numbers
 from stagewise.data.values import as_level
 

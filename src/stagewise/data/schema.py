@@ -14,15 +14,8 @@ from stagewise.data.columns import Column, to_floats
 from stagewise.data.features import Features
 from stagewise.data.inference import has_long_integers, learn_column
 from stagewise.data.limits import MAX_COLUMNS, MAX_ROWS
-from stagewise.data.tables import (
-    ColumnKey,
-    Table,
-    as_table,
-    check_unique,
-    count_rows,
-    find_column,
-    suggest,
-)
+from stagewise.data.names import ColumnKey, absent_columns, check_unique, find_column
+from stagewise.data.tables import Table, as_table, count_rows
 
 _FEW_ROWS = 24  # a frame's column costs 100 µs to take out, and a cell 1 to 4 µs to encode
 
@@ -201,7 +194,7 @@ class Schema:
             wanted = [name for at, name in enumerate(self.names) if not self._is_ignored(at)]
             check_unique(table.names, wanted)
             if absent := [name for name in wanted if name not in found]:
-                raise _absent(absent, set(table.names).difference(self.names))
+                raise absent_columns(absent, set(table.names).difference(self.names))
             return [found.get(name, -1) for name in self.names]
         if table.n_columns == self.n_columns:
             return range(self.n_columns)
@@ -258,7 +251,7 @@ class Schema:
         for other in by_text.keys() - (self.names or ()):
             by_text.setdefault(other.replace(" ", "_"), by_text[other])
         if name not in by_text:
-            raise _absent([name], set(by_text).difference(self.names or ())) from None
+            raise absent_columns([name], set(by_text).difference(self.names or ())) from None
         return by_text[name]
 
 
@@ -282,14 +275,6 @@ def _as_floats(block: Any) -> Any:
     if not isinstance(block, np.ndarray):
         return type(block)((to_floats(block.data), block.indices, block.indptr), block.shape)
     return to_floats(block)
-
-
-def _absent(names: list[str], unknown: Iterable[str]) -> ValueError:
-    listed = ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5} more" * (len(names) > 5))
-    return ValueError(
-        f"X lacks {'columns' if names[1:] else 'column'} {listed}, which the model was fitted on. "
-        f"Add or rename {'them' if names[1:] else 'it'}.{suggest(names[0], sorted(unknown))}"
-    )
 
 
 def positions_of(table: Table, keys: Any) -> set[int]:

@@ -1,28 +1,79 @@
-"""Reads a pandas, polars or Arrow column. Narwhals does all of it but the factorising of text."""
+"""Reads a pandas, polars or Arrow column. Narwhals does all but text and the commonest types."""
 
 from typing import Any
 
 import narwhals as nw
 import numpy as np
+from narwhals.dependencies import is_pandas_series, is_polars_series
 
-from stagewise.data.cells import Cells, Coded, Numbers, coded, from_array, from_objects, from_ticks
+from stagewise.data.cells import Cells, Numbers, coded, from_array, from_objects, from_ticks
+from stagewise.data.distinct import factorize
+
+# Polars fills gaps in 30 µs, and without that converts each in 10 ns.
+_MANY_GAPS = 3_000
+_MANY_LEVELS = 1_000  # which are read faster with all the unused ones than one by one
 
 
-def from_series(series: nw.Series[Any]) -> Cells:
-    if not len(series):
+def from_series(native: Any) -> Cells:
+    if not len(native):
         return Numbers(np.empty(0))
-    native = series.to_native()
-    if series.implementation.is_pandas():
-        if isinstance(native.dtype, np.dtype):
-            values = native.to_numpy()
-            is_text = values.dtype == object and str in map(type, values[:20])
-            return _factorize_objects(native) if is_text else from_array(values)
-        if hasattr(native.dtype, "pyarrow_dtype"):
-            import pyarrow as pa
+    # Narwhals would add 50 µs to each column.
+    if is_pandas_series(native):
+        return _from_pandas(native)
+    return _from_polars(native) if is_polars_series(native) else _from_any(native)
 
-            return from_series(nw.from_native(pa.table([native], [""])[0], series_only=True))
-        if hasattr(native, "sparse"):
-            return from_array(native.to_numpy())
+
+def _from_pandas(series: Any) -> Cells:
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype):
+        values = series.to_numpy()
+        is_text = values.dtype == object and str in map(type, values[:20])
+        return _factorize_objects(series) if is_text else from_array(values)
+    if dtype.name == "category":
+        return coded(series.array.codes, dtype.categories.tolist(), "category")
+    if hasattr(dtype, "pyarrow_dtype"):
+        import pyarrow as pa
+
+        return from_series(pa.table([series], [""])[0])
+    if dtype.name in ("str", "string"):
+        codes, distinct = series.array.factorize()
+        return coded(codes, distinct.to_numpy(object).tolist())
+    return from_array(series.to_numpy()) if hasattr(series, "sparse") else _from_any(series)
+
+
+def _from_polars(series: Any) -> Cells:
+    import polars as pl
+
+    dtype, n_gaps = series.dtype, series.null_count()
+    if isinstance(dtype, pl.Float64 | pl.Float32):
+        return Numbers((series.fill_null(np.nan) if n_gaps > _MANY_GAPS else series).to_numpy())
+    if not n_gaps and isinstance(dtype, pl.Int64 | pl.Int32 | pl.Boolean):
+        return Numbers(series.to_numpy())
+    if not isinstance(dtype, pl.String | pl.Categorical | pl.Enum):
+        return _from_any(series)
+    declared = "" if isinstance(dtype, pl.String) else "category"
+    if not declared:
+        series = series.cast(pl.Categorical(pl.Categories.random()))
+    physical = series.to_physical()
+    if n_gaps:
+        physical = physical.cast(pl.Int32).fill_null(-1)
+    # Polars shares one list of levels between columns, so only the used ones are read.
+    used, codes, counts = factorize(physical.to_numpy())
+    if n_gaps:
+        used, counts = used[1:], np.roll(counts, -1)
+        codes -= 1
+    levels = series.dtype.categories
+    if isinstance(levels, pl.Categories) and len(used) > _MANY_LEVELS:
+        levels = levels.to_series()
+    is_series = isinstance(levels, pl.Series)
+    distinct = levels[used].to_list() if is_series else [levels[at] for at in used.tolist()]
+    cells = coded(codes, distinct, declared)
+    cells.known_counts = counts if n_gaps else np.append(counts, 0)
+    return cells
+
+
+def _from_any(native: Any) -> Cells:
+    series = nw.from_native(native, series_only=True)
     dtype = series.dtype
     if dtype.is_float():
         return Numbers(_to_floats(series))
@@ -42,9 +93,13 @@ def from_series(series: nw.Series[Any]) -> Cells:
         return from_ticks("datetime", utc.view(np.int64), unit, dtype.time_zone)
     if dtype in (nw.Datetime, nw.Duration):
         return from_array(series.to_numpy())
-    if dtype in (nw.Categorical, nw.Enum):
-        return _factorize(series, "category")
-    return _factorize(series, "") if dtype == nw.String else from_objects(series.to_list())
+    if series.implementation.is_pyarrow() and dtype in (nw.Categorical, nw.String):
+        encoded = native.dictionary_encode().combine_chunks()
+        codes = encoded.indices.cast("int32").fill_null(-1).to_numpy()
+        return coded(
+            codes, encoded.dictionary.to_pylist(), "" if dtype == nw.String else "category"
+        )
+    return from_objects(series.to_list())
 
 
 def _to_floats(series: nw.Series[Any]) -> Any:
@@ -59,31 +114,3 @@ def _factorize_objects(native: Any) -> Cells:
     except TypeError:
         return from_objects(native.tolist())  # which says what kind of cell is at fault
     return coded(codes, distinct.tolist())
-
-
-def _factorize(series: nw.Series[Any], declared: str) -> Coded:
-    """Each library's own hash table: 7 to 25 ms for a million rows, and Python's takes 100."""
-    native = series.to_native()
-    if series.implementation.is_pandas():
-        if declared:
-            return coded(native.array.codes, native.array.categories.tolist(), declared)
-        codes, distinct = native.factorize()
-        return coded(codes, distinct.to_numpy(object).tolist())
-    if series.implementation.is_polars():
-        import polars as pl
-
-        if not declared:
-            native = native.cast(pl.Categorical(pl.Categories.random()))
-        codes = native.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
-        # Polars shares one list of levels between columns, so read the used ones from their rows.
-        example = np.full(codes.max(initial=-1) + 2, -1)
-        example[codes] = np.arange(len(codes))
-        used = np.flatnonzero(example[:-1] >= 0)
-        distinct = native.gather(example[used]).cast(pl.String).to_list()
-        if len(used) < len(example) - 1:
-            example[used], example[-1] = np.arange(len(used)), -1
-            codes = example[codes]
-        return coded(codes, distinct, declared)
-    encoded = native.dictionary_encode().combine_chunks()
-    codes = encoded.indices.cast("int32").fill_null(-1).to_numpy()
-    return coded(codes, encoded.dictionary.to_pylist(), declared)

@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.data.faults import faults
+from stagewise.data.names import ColumnKey
 from stagewise.data.roles import column_values
 from stagewise.data.schema import Schema
-from stagewise.data.tables import ColumnKey, as_table
+from stagewise.data.tables import as_table
 
 
 def read_shifts(

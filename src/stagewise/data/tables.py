@@ -1,7 +1,5 @@
 """Whatever a user passes as X, behind one interface."""
 
-import difflib
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -10,18 +8,22 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
-from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
+from narwhals.dependencies import (
+    is_into_series,
+    is_pandas_dataframe,
+    is_pandas_series,
+    is_polars_series,
+)
 from numpy.typing import NDArray
 from scipy import sparse
 
 from stagewise.data.cells import Cells, Coded, from_array, from_objects
 from stagewise.data.columns import Column
 from stagewise.data.joining import shared
+from stagewise.data.names import ColumnKey, find_column
 from stagewise.data.parts import UnreadTable
 from stagewise.data.series import from_series
 from stagewise.data.spread import ALONE
-
-ColumnKey = str | int
 
 # Taking one column out of a pandas frame costs 60 µs, as much as a copy of this many rows.
 _MOST_COPIED_ROWS = 2**14
@@ -97,12 +99,20 @@ class Table:
                 if source.dtype.names:
                     return from_array(source[source.dtype.names[position]])
                 return from_array(source[:, position], "" if source.dtype == object else "untyped")
-            if isinstance(source, Mapping):
-                return read_vector(list(source.values())[position])
-            if isinstance(source, nw.DataFrame):
-                return from_series(source[:, position])
-            # By position, since Narwhals refuses a pandas frame in which any name repeats.
-            return read_vector(source.iloc[:, position])
+            if self.number_blocks:  # which leave few columns to take out
+                return read_vector(source.iloc[:, position])
+            return read_vector(self._vectors[position])
+
+    @cached_property
+    def _vectors(self) -> list[Any]:
+        source = self._source
+        if isinstance(source, nw.DataFrame):
+            native = source.to_native()
+            if source.implementation.is_polars():
+                return native.get_columns()
+            return [column.to_native() for column in source.iter_columns()]
+        # Not through Narwhals, which refuses a pandas frame in which any name repeats.
+        return [column for _, column in source.items()]
 
     def coded(self, position: int) -> Coded:
         return shared(self.cells(position), self.spread)
@@ -191,13 +201,16 @@ def to_array(values: Any, label: str) -> NDArray[Any]:
 
 def read_vector(values: Any) -> Cells:
     """The cells of a series, an array or a list."""
+    if isinstance(values, np.ndarray):
+        return from_array(values)
+    if is_pandas_series(values) or is_polars_series(values):
+        return from_series(values)
     if type(values).__module__.startswith("pyarrow") and not hasattr(values, "chunks"):
         import pyarrow as pa
 
         values = pa.chunked_array([values])
-    series = nw.from_native(values, series_only=True, pass_through=True)
-    if isinstance(series, nw.Series):
-        return from_series(series)
+    if is_into_series(values):
+        return from_series(nw.to_native(values, pass_through=True))
     if isinstance(values, list | tuple):
         return from_objects(list(values))
     return from_array(np.asanyarray(values))
@@ -246,41 +259,6 @@ def check_same_order(X: Any, values: Any, label: str) -> None:
                 f"position. Pass {label}.loc[X.index] to pair them by index, or "
                 f"{label}.to_numpy() if their positions are right."
             )
-
-
-def find_column(key: Any, names: Sequence[str] | None, n_columns: int, named: bool) -> int:
-    if isinstance(key, bool) or not isinstance(key, str | int | np.integer):
-        raise TypeError(f"A column is given by its name or position, not by {key!r}.")
-    if isinstance(key, str):
-        if names is None:
-            raise ValueError(f"X has no column names, so give the position of column {key!r}.")
-        if key not in names:
-            raise ValueError(f"X has no column {key!r}.{suggest(key, names)}")
-        check_unique(names, [key])
-        return names.index(key)
-    key = int(key)
-    if not -n_columns <= key < n_columns:
-        raise ValueError(f"X has {n_columns} columns, so there is none at position {key}.")
-    if names and not named and str(key) in names and names[key] != str(key):
-        raise ValueError(
-            f"Column {key} may mean a position or a label, which differ in X. Give the label as "
-            f"text: {str(key)!r} or {names[key]!r}."
-        )
-    return key % n_columns
-
-
-def check_unique(names: Sequence[str], wanted: Sequence[str]) -> None:
-    if len(set(names)) < len(names):
-        counts = Counter(names)
-        for name in wanted:
-            if counts[name] > 1:
-                raise ValueError(f"X has {counts[name]} columns named {name!r}. Rename them.")
-
-
-def suggest(name: str, names: Sequence[str]) -> str:
-    by_folded = {other.casefold(): other for other in names}
-    nearest = difflib.get_close_matches(name.casefold(), by_folded, n=1)
-    return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
 
 
 def _checked_columns(columns: Mapping[Any, Any]) -> Mapping[Any, Any]:

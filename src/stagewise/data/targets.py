@@ -8,12 +8,14 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
+from narwhals.dependencies import is_pandas_series
 from numpy.typing import NDArray
 from scipy import sparse
 
 from stagewise.data.cells import Cells, Coded, Numbers, Times, find_gaps
 from stagewise.data.column_records import is_json_scalar, require
 from stagewise.data.columns import Column
+from stagewise.data.distinct import look_up
 from stagewise.data.faults import Faults, faults
 from stagewise.data.joining import shared
 from stagewise.data.limits import MAX_CLASSES
@@ -62,7 +64,7 @@ def finite_numbers(cells: Cells, label: str, spread: Spread = ALONE) -> NDArray[
                 f"{words}. Correct those cells"
                 + (", or use a classifier if they are classes." if label == "y" else ".")
             )
-        values = np.array(numbers, np.float64)[cells.codes]
+        values = look_up(np.array(numbers, np.float64), cells.codes)
     else:
         values = cells.values.astype(np.float64, copy=False)
         if cells.gaps is not None:
@@ -73,7 +75,7 @@ def finite_numbers(cells: Cells, label: str, spread: Spread = ALONE) -> NDArray[
 
 def _rows_of(cells: Coded, is_bad: NDArray[np.bool_], spread: Spread) -> Faults | None:
     """The rows that hold any of some values."""
-    return faults(is_bad[cells.codes], spread, lambda row: cells.values[cells.codes[row]])
+    return faults(look_up(is_bad, cells.codes), spread, lambda row: cells.values[cells.codes[row]])
 
 
 class Classes:
@@ -103,7 +105,7 @@ class Classes:
         rank = {label: code for code, label in enumerate(ordered)}
         codes = np.zeros(len(cells.values))
         codes[used] = [rank[label] for label in labels]
-        return cls(np.array(ordered, dtype)), codes[cells.codes]
+        return cls(np.array(ordered, dtype)), look_up(codes, cells.codes)
 
     def encode(
         self, y: Any, n_rows: int | None = None, label: str = "y_val", spread: Spread = ALONE
@@ -118,7 +120,7 @@ class Classes:
                 f"{unseen.example!r}, in {unseen}. "
                 "Drop those rows, or add their classes to the training rows."
             )
-        return codes[cells.codes]
+        return look_up(codes, cells.codes)
 
     def to_dict(self) -> dict[str, Any]:
         dtype = "str" if self.values.dtype.kind == "U" else self.values.dtype.name
@@ -197,7 +199,10 @@ def _read(y: Any, n_rows: int | None, label: str, allow_2d: bool = False) -> lis
 def read_columns(y: Any, n_rows: int | None, label: str, is_vector: bool = False) -> list[Cells]:
     if sparse.issparse(y):
         raise TypeError(f"{label} is sparse. Pass {label}.toarray().")
-    if isinstance(nw.from_native(y, pass_through=True), nw.DataFrame | nw.LazyFrame):
+    is_plain = isinstance(y, np.ndarray) or is_pandas_series(y)
+    if not is_plain and isinstance(
+        nw.from_native(y, pass_through=True), nw.DataFrame | nw.LazyFrame
+    ):
         table: Table | None = Table(y)
     else:
         if not hasattr(y, "to_numpy"):

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from stagewise.data.binning import MAX_BINS
-from stagewise.data.tables import suggest
+from stagewise.data.names import suggest
 from stagewise.estimators.checks import (
     BOOLEAN,
     CALLBACKS,

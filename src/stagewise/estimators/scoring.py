@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from stagewise.boost.dataset import Dataset
 from stagewise.boost.monitor import Scoring
+from stagewise.data.names import suggest
 from stagewise.data.spread import ALONE, Spread
 from stagewise.data.sums import mean
-from stagewise.data.tables import suggest
 from stagewise.data.targets import Classes
 from stagewise.estimators.fitted import FittedClassifier, FittedRegressor, FittedTrees
 from stagewise.estimators.problem import Problem

@@ -16,7 +16,7 @@ from stagewise.data.files.columns import TextColumn
 from stagewise.data.files.delimited import ROW, DelimitedFile
 from stagewise.data.files.options import Kind, ReadOptions
 from stagewise.data.files.totals import refuse_totals
-from stagewise.data.tables import suggest
+from stagewise.data.names import suggest
 
 Columns = Mapping[str, Kind | None]  # the wanted names; None lets the cells decide the kind
 

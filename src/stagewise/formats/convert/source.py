@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from stagewise.data.columns import Column
 from stagewise.data.limits import MAX_CLASSES, MAX_COLUMNS
+from stagewise.data.names import find_column
 from stagewise.data.schema import Schema
-from stagewise.data.tables import find_column
 from stagewise.data.targets import Classes
 from stagewise.data.values import plain
 from stagewise.formats.node_order import breadth_first
