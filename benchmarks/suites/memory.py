@@ -1,4 +1,4 @@
-"""The memory that a fit needs beyond its input and the loaded libraries."""
+"""The memory that a fit or a prediction needs beyond its input and the loaded libraries."""
 
 from benchmarks.datasets import synthetic
 from benchmarks.libraries import PEERS, Library, Settings, Stagewise
@@ -26,6 +26,9 @@ def run(options: Options) -> None:
             settings = Settings(options.threads, growth, ROUNDS)
             peaks = [_peak(library, n_rows, settings) for library in libraries]
             print_row([case, *(f"{peak / 1e6:.0f} ({peak / input_bytes:.2f})" for peak in peaks)])
+    if options.wants("memory-predict"):
+        added = in_fresh_process(_measure_prediction, n_rows, Settings(options.threads))
+        print(f"\nPredicting those rows adds {added / 1e6:.1f} MB beyond the result.")
 
 
 def _peak(library: Library, n_rows: int, settings: Settings) -> int:
@@ -38,3 +41,10 @@ def _measure_fit(library: Library, n_rows: int, settings: Settings) -> int:
     data = synthetic("binary", n_rows, N_COLUMNS)
     warm_up(library, data.head(2000), settings)
     return added_peak_bytes(library.fit, library.prepare(data.X), data, settings)
+
+
+def _measure_prediction(n_rows: int, settings: Settings) -> int:
+    data = synthetic("regression", n_rows, N_COLUMNS)
+    model = Stagewise().fit(data.X[:20_000], data.head(20_000), settings)
+    model.predict(data.X[:1])
+    return max(added_peak_bytes(model.predict, data.X) - 8 * n_rows, 0)
