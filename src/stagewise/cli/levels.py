@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from stagewise.cli.display import note
+from stagewise.data.columns import Column
 from stagewise.data.values import as_level, plain
 
 
@@ -59,12 +60,11 @@ class ModelLevels:
     def respell(self, rows: pl.DataFrame) -> pl.DataFrame:
         respelt = rows.to_dict()
         for name, (column, spellings) in self._columns.items():
-            cells = respelt[name] = spellings.respell(rows[name])
-            for cell, count in cells.alias("cell").value_counts(sort=True).iter_rows():
-                value = plain(cell)
-                if math.isnan(column.code(value)) and as_level(value) is not None:
+            if not all(cell is None or cell in column.codes for cell in rows[name].unique()):
+                respelt[name] = spellings.respell(rows[name])
+                for value, count in _unseen(column, respelt[name]):
                     self._counts[name] += count
-                    self._examples.setdefault(name, as_level(value))
+                    self._examples.setdefault(name, value)
         return pl.DataFrame(respelt)
 
     def tell_unseen(self) -> None:
@@ -73,3 +73,14 @@ class ModelLevels:
                 f"Column '{name}' has values that the model does not know, such as "
                 f"{self._examples[name]!r}, in {count:,} of its rows. They count as missing."
             )
+
+
+def _unseen(column: Column, cells: pl.Series) -> list[tuple[Any, int]]:
+    """The values that are no level, with their counts. The commonest comes first."""
+    counts = cells.alias("cell").value_counts(sort=True).iter_rows()
+    values = ((plain(cell), count) for cell, count in counts if cell not in column.codes)
+    return [
+        (as_level(value), count)
+        for value, count in values
+        if math.isnan(column.code(value)) and as_level(value) is not None
+    ]

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
@@ -109,12 +109,13 @@ class TableFile:
                 return
             typed = self._text_columns(columns)
             copies = [pl.nth(1 + self._position(name)).alias(name) for name in copied]
+            parsed = [(column, at) for column, at in typed if column.kind != "text"]
             for cells in self._cells(n_rows):
-                self._survey(typed, cells)
+                _by_column(TextColumn.survey, parsed, cells, cells[ROW])
             self._settle([column for column, _ in typed])
             for cells in self._cells(n_rows):
-                values = {column.name: column.convert(cells[at]) for column, at in typed}
-                yield pl.DataFrame(values), cells.select(copies)
+                values = _by_column(TextColumn.convert, typed, cells)
+                yield pl.DataFrame(dict(zip(columns, values, strict=True))), cells.select(copies)
 
     def parses(self, name: str, kind: Kind | None) -> bool:
         """Whether the column's values must be read from text."""
@@ -165,7 +166,7 @@ class TableFile:
     def _read_text(self, columns: Columns) -> pl.DataFrame:
         typed = self._text_columns(columns)
         cells = pl.concat(self._cells(None))
-        readings = self._survey(typed, cells)
+        readings = _by_column(TextColumn.survey, typed, cells, cells[ROW])
         chosen = self._settle([column for column, _ in typed])
         frame = pl.DataFrame(
             {name: values[c] for name, values, c in zip(columns, readings, chosen, strict=True)}
@@ -178,14 +179,6 @@ class TableFile:
             (TextColumn(name, kind, self._options), self.key(name))
             for name, kind in columns.items()
         ]
-
-    def _survey(
-        self, typed: list[tuple[TextColumn, str]], cells: pl.DataFrame
-    ) -> list[dict[str, pl.Series]]:
-        rows = cells[ROW]
-        work = [(column, cells[at]) for column, at in typed]
-        with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
-            return list(pool.map(lambda job: job[0].survey(job[1], rows), work))
 
     def _settle(self, columns: list[TextColumn]) -> list[str]:
         """A column that leaves a doubt follows the convention that the other columns show."""
@@ -282,6 +275,14 @@ class TableFile:
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
             reason = str(error).partition("\n")[0]
             raise ValueError(f"{self.path}: The file is damaged or cut short: {reason}") from error
+
+
+def _by_column(
+    method: Callable[..., Any], typed: list[tuple[TextColumn, str]], cells: pl.DataFrame, *more: Any
+) -> list[Any]:
+    work = [(column, cells[at], *more) for column, at in typed]
+    with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
+        return list(pool.map(lambda arguments: method(*arguments), work))
 
 
 def _at_least(n_rows: int, frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
