@@ -9,17 +9,25 @@ from stagewise.grow.tree import BIN_SET_BYTES, GrowingTree, count_leaves
 from stagewise.runtime.kernels import inline, kernel
 from stagewise.runtime.maths import nearest_integer
 from stagewise.runtime.spans import F32, F64, I32, I64, Bools, aligned_zeros
-from stagewise.runtime.structs import Struct
+from stagewise.runtime.structs import Struct, Task
 from stagewise.runtime.threads import SUM_BLOCK, Team, run_lanes, share
 from stagewise.runtime.vector_memory import load, load_within, store
-from stagewise.runtime.vectors import Lanes, convert, interleave, maximum, minimum, splat
+from stagewise.runtime.vectors import (
+    Lanes,
+    convert,
+    interleave,
+    lane_numbers,
+    maximum,
+    minimum,
+    splat,
+)
 
 # Sums are taken as integers of this range, so that they do not depend on the order of the rows.
 _RANGE = 2.0**50
 _BLOCK = 256
 COLUMNS, _PADDED = 3, 4
 # Neighbouring rows add to different copies of a leaf's sums, so that neither waits for the other.
-_COPIES, _FEW_LEAVES = 4, 128
+_MOST_COPIES, _COPIED_LEAVES = 8, 512
 
 
 class LeafRule(Struct):
@@ -73,20 +81,20 @@ class LeafSums(Struct):
     block: I64  # by lane, then by row, then by column
     totals: I64  # by slot, then by column
     sums: F64
+    add_rows: Task
 
     def __init__(self, tree: GrowingTree, slots: I32, team: Team) -> None:
         super().__init__(tree=tree, slots=slots, sums=np.zeros(tree.max_leaves * COLUMNS))
         self.totals = np.zeros(len(self.sums), np.int64)
-        self.lane_stride = (max(tree.max_leaves, _COPIES * _FEW_LEAVES) * _PADDED + 31) // 16 * 16
+        self.lane_stride = (max(tree.max_leaves, _COPIED_LEAVES) * _PADDED + 31) // 16 * 16
         self.tallies = aligned_zeros(team.size * self.lane_stride, np.int64)
         self.block = aligned_zeros(team.size * _PADDED * _BLOCK, np.int64)
-        self._team = team
+        self.add_rows = _add_rows.bind(self)
 
     def add_up(self, gradients: Gradients) -> F64:
         """The sums that `set_leaves` takes, over the rows' current slots in all processes."""
         self.gradients = gradients
-        run_lanes(self._team, _add_rows.bind(self), gradients.n_lanes)
-        _merge_lanes(self)
+        _add_up(self)
         if not gradients.spread.is_alone:
             gradients.spread.collective.add(self.totals[: count_leaves(self.tree) * COLUMNS])
             _scale_totals(self)
@@ -102,7 +110,10 @@ def sum_scale(gradients: Gradients, column: int) -> float:
 
 @inline
 def _count_copies(tree: GrowingTree) -> int:
-    return _COPIES if count_leaves(tree) <= _FEW_LEAVES else 1
+    n_copies = _MOST_COPIES
+    while n_copies > 1 and n_copies * count_leaves(tree) > _COPIED_LEAVES:
+        n_copies //= 2
+    return n_copies
 
 
 @inline
@@ -112,7 +123,10 @@ def _in_units(values: F32, row: int, scale: float) -> Lanes:
 
 @kernel
 def _add_rows(leaves: LeafSums, lane: int) -> None:
-    """A row's three integers lie side by side, so that one addition takes them to its leaf."""
+    """A row's three integers lie side by side, so that one addition takes them to its leaf.
+
+    The fourth is where that lies among the tallies.
+    """
     gradients, n_copies = leaves.gradients, _count_copies(leaves.tree)
     tallies, block = (
         leaves.tallies[lane * leaves.lane_stride :],
@@ -121,6 +135,7 @@ def _add_rows(leaves: LeafSums, lane: int) -> None:
     gradient_scale, hessian_scale = sum_scale(gradients, 0), sum_scale(gradients, 1)
     weight_scale = sum_scale(gradients, 2)
     weight = splat(weight_scale, np.int64, 8)
+    copies = (lane_numbers(np.int32, 8) & n_copies - 1) * _PADDED
     first, stop = share(gradients.n_rows, lane, gradients.n_lanes, SUM_BLOCK)
     for start in range(first, stop, _BLOCK):
         slots = leaves.slots[start : start + _BLOCK]
@@ -129,15 +144,17 @@ def _add_rows(leaves: LeafSums, lane: int) -> None:
             hessian = _in_units(gradients.hessian, start + row, hessian_scale)
             if len(gradients.weight):
                 weight = _in_units(gradients.weight, start + row, weight_scale)
-            both = interleave(interleave(gradient, weight), interleave(hessian, weight))
+            places = convert(load_within(slots, row, 8) * (n_copies * _PADDED) + copies, np.int64)
+            both = interleave(interleave(gradient, weight), interleave(hessian, places))
             store(block, row * _PADDED, both)
         for row in range(len(slots)):
-            at = (slots[row] * n_copies + (row & n_copies - 1)) * _PADDED
-            store(tallies, at, load(tallies, at, _PADDED) + load(block, row * _PADDED, _PADDED))
+            own = block[row * _PADDED :]
+            store(tallies, own[3], load(tallies, own[3], _PADDED) + load(own, 0, _PADDED))
 
 
 @kernel
-def _merge_lanes(leaves: LeafSums) -> None:
+def _add_up(leaves: LeafSums) -> None:
+    run_lanes(leaves.gradients.team, leaves.add_rows, leaves.gradients.n_lanes)
     n_copies = _count_copies(leaves.tree)
     for slot in range(count_leaves(leaves.tree)):
         total = splat(0, np.int64, _PADDED)

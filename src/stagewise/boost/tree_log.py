@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stagewise.grow.tree import BIN_SET_BYTES, NODE, GrowingTree, Nodes, count_leaves
+from stagewise.grow.tree import BIN_SET_BYTES, NODE, GrowingTree, Nodes
 from stagewise.model.trees import LEAF, Trees
 from stagewise.runtime.kernels import kernel
 from stagewise.runtime.spans import F64, I32, I64, U32, Bools
@@ -23,11 +23,10 @@ class TreeLog:
         self._entries: list[tuple[Any, ...]] = []
 
     def append(self, tree: GrowingTree, round: int, output: int) -> None:
-        n_nodes = tree.n_nodes
+        n_nodes, self._width, self._set_words = tree.n_nodes, tree.width, tree.set_words
         nodes = tree.node_bytes[: n_nodes * NODE.itemsize].tobytes()
-        values = tree.values[: count_leaves(tree) * tree.width].tobytes()
+        values = tree.values[: (n_nodes + 1) // 2 * self._width].tobytes()
         bin_sets = tree.bin_sets[: n_nodes * BIN_SET_BYTES * tree.has_categories].tobytes()
-        self._width, self._set_words = tree.width, tree.set_words
         self._rounds.append(round)
         self._entries.append((output, n_nodes, nodes, values, bin_sets))
 

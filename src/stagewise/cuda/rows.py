@@ -18,7 +18,7 @@ from stagewise.runtime.maths import exp, log
 from stagewise.runtime.random import random_unit
 from stagewise.runtime.spans import F32, F64
 from stagewise.runtime.structs import Struct
-from stagewise.runtime.vectors import maximum, minimum
+from stagewise.runtime.vectors import maximum
 
 # The same on every card, so that the loss is summed in the same order.
 _THREADS, _MOST_BLOCKS = 256, 1024
@@ -160,7 +160,7 @@ def _apply_softmax(rows: GpuRows) -> None:
             odds += exp(scores[output * n_rows] - highest)
         normaliser = highest + log(odds)
         for output in range(n_classes):
-            probability = minimum(exp(scores[output * n_rows] - normaliser), 1.0)
+            probability = exp(scores[output * n_rows] - highest) * (1.0 / odds)
             gradient, hessian = class_derivatives(probability, target == output, n_classes)
             _store_derivatives(rows, output * n_rows + row, gradient, hessian, weight)
         total += (normaliser - scores[target * n_rows]) * weight

@@ -17,18 +17,26 @@ from stagewise.cuda.intrinsics import (
     warp_sum,
 )
 from stagewise.cuda.rows import GpuRows
-from stagewise.grow.cells import CellFormat, is_faint, mass_word, narrow_word, needs_wide_cells
+from stagewise.grow.cells import (
+    CellFormat,
+    choose_scales,
+    is_faint,
+    mass_word,
+    narrow_word,
+    needs_wide_cells,
+)
 from stagewise.grow.gradients import (
     ABSOLUTE,
     GRADIENT_PEAK,
     HESSIAN,
     HESSIAN_PEAK,
+    LANES,
     SIGNED,
     STATISTICS,
     WEIGHT,
     Gradients,
+    add_blocks,
 )
-from stagewise.losses.rows import LANES
 from stagewise.runtime.maths import nearest_integer
 from stagewise.runtime.random import random_bits
 from stagewise.runtime.spans import F32, F64, I64
@@ -59,10 +67,11 @@ class GpuGradients(Gradients):
         own = slice(output * self.n_rows, (output + 1) * self.n_rows)
         self.gradient, self.hessian = self._rows.gradient[own], self._rows.hessian[own]
 
-    def _measure_blocks(self) -> None:
+    def _measure_here(self) -> bool:
         n_threads = -(-self.n_rows // SUM_BLOCK) * LANES
         self._device.launch(_measure_blocks, (-(-n_threads // _THREADS),), self)
         self._statistics.read_into(self.block_statistics)
+        return add_blocks(self)
 
     def _on_host(self, values: Any) -> NDArray[Any]:
         copy = np.empty(len(values), np.float32)
@@ -128,9 +137,7 @@ class GpuWords(Struct):
 
     def _round(self, gradients: GpuGradients, narrow: bool) -> None:
         cell_format = self._cell_format
-        cell_format.fit_to(
-            gradients.gradient_bound, gradients.hessian_bound, gradients.hessian_peak, narrow
-        )
+        choose_scales(cell_format, gradients, narrow)
         if len(self.planes) < cell_format.n_planes * self.n_rows:
             self.planes = self._device.zeros(cell_format.n_planes * self.n_rows, np.int64)
         self._device.sweep(_round_rows, self.n_rows, self, gradients, cell_format)

@@ -10,15 +10,17 @@ from stagewise.data.binning import (
     MAX_BINS,
     MISSING_BIN,
     TABLE_SIZE,
+    TREE_SIZE,
     FeatureReader,
     bin_values,
     read_values,
     search_tables,
+    search_trees,
 )
 from stagewise.data.features import Features
 from stagewise.data.scratch import drop_pages
 from stagewise.runtime.kernels import kernel
-from stagewise.runtime.spans import F64, I32, I64, U8, Bools
+from stagewise.runtime.spans import F32, F64, I32, I64, U8, Bools
 from stagewise.runtime.structs import Struct
 from stagewise.runtime.threads import Team, run_lanes, share
 from stagewise.runtime.vector_memory import load_within
@@ -67,11 +69,18 @@ class Bins(Struct):
     def fill(
         self, features: Features, rows: NDArray[np.int32] | None, binning: Binning, team: Team
     ) -> None:
+        trees = search_trees(binning.tables)
         for first, some in features.groups() if features.is_streamed else [(0, features)]:
-            self._fill_columns(first, some, rows, binning, team)
+            self._fill_columns(first, some, rows, binning, trees, team)
 
     def _fill_columns(
-        self, first_feature: int, features: Features, rows: Any, binning: Binning, team: Team
+        self,
+        first_feature: int,
+        features: Features,
+        rows: Any,
+        binning: Binning,
+        trees: F32,
+        team: Team,
     ) -> None:
         first_row = 0
         for batch, own in features.batches(rows):
@@ -80,6 +89,7 @@ class Bins(Struct):
             job = _BinJob(
                 bins=self,
                 binning=binning,
+                trees=trees,
                 reader=FeatureReader(batch),
                 rows=np.empty(0, np.int32) if own is None else own,
                 n_rows=n_rows,
@@ -97,6 +107,7 @@ class Bins(Struct):
 class _BinJob(Struct):
     bins: Bins
     binning: Binning
+    trees: F32
     reader: FeatureReader
     rows: I32
     n_rows: int
@@ -121,7 +132,9 @@ def _bin_rows(job: _BinJob, lane: int) -> None:
             feature = job.first_feature + own
             column = bins.by_column[feature * bins.column_stride + job.first_row + start :]
             read_values(job.reader, own, rows, values)
-            bin_values(job.binning.tables[feature * TABLE_SIZE :], values, column)
+            table = job.binning.tables[feature * TABLE_SIZE :]
+            tree = job.trees[feature * TREE_SIZE :]
+            bin_values(table, tree, job.binning.n_bins[feature], values, column)
             lowest = splat(MAX_BINS, np.uint8, 64)
             for index in range(0, count, 64):
                 is_own = lane_numbers(np.uint8, 64) < minimum(count - index, 64)

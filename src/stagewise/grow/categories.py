@@ -4,13 +4,25 @@ import numpy as np
 
 from stagewise.data.binning import MAX_BINS
 from stagewise.grow.cells import CellFormat, gradient_of, mass_of
-from stagewise.grow.scan import Scanner, padded, scan_feature
+from stagewise.grow.scan import LANES, Scanner, padded, scan_feature
 from stagewise.grow.tree import BIN_SET_BYTES, in_bin_set
 from stagewise.runtime.kernels import inline, kernel
+from stagewise.runtime.maths import exact_float
 from stagewise.runtime.spans import I32, I64, U8, aligned_zeros
 from stagewise.runtime.structs import Struct
-from stagewise.runtime.vector_memory import load, store
-from stagewise.runtime.vectors import convert, count_ones, mask_bits, reinterpret, splat
+from stagewise.runtime.vector_memory import load, load_within, store
+from stagewise.runtime.vectors import (
+    Lanes,
+    compress,
+    convert,
+    count_ones,
+    lane_numbers,
+    lane_sum,
+    mask_bits,
+    reinterpret,
+    splat,
+    where,
+)
 
 _CELLS = MAX_BINS + 1
 # A few levels are split exactly. Many would let noise choose the order, so then a level of under
@@ -21,25 +33,27 @@ LAST_KEY = 2**31 - 1
 
 
 class LevelSorter(Struct):
-    bins: I32  # those that take part
-    keys: I32
-    ranked: I32
+    keys: I32  # of the levels that take part
+    ranks: I32
+    ranked: I32  # their bins
     cells: I64
 
     def __init__(self, max_planes: int) -> None:
-        self.bins, self.keys, self.ranked = np.zeros((3, _CELLS + 16), np.int32)
+        self.keys, self.ranks, self.ranked = aligned_zeros(3 * (_CELLS + 32), np.int32).reshape(
+            3, -1
+        )
         self.cells = aligned_zeros(_CELLS * max_planes, np.int64)
 
 
 @inline
-def is_common(cell_format: CellFormat, mass: int, row_mass: float) -> bool:
+def is_common(cell_format: CellFormat, mass: Lanes, row_mass: float) -> Lanes:
     """Whether a level takes part among many, where the mean row has `row_mass`."""
     count = mass & ((1 << cell_format.count_bits) - 1)
-    return count >= PRIOR_ROWS or mass > PRIOR_ROWS * row_mass
+    return (count >= PRIOR_ROWS) | (mass > PRIOR_ROWS * row_mass)
 
 
 @inline
-def level_key(level: int, gradient: float, mass: int, mean: float, prior_mass: float) -> int:
+def level_key(level: Lanes, gradient: Lanes, mass: Lanes, mean: float, prior_mass: float) -> Lanes:
     """Integers that order levels by mean gradient. The bin in the low byte makes them distinct."""
     excess = (gradient - mean * mass) / (mass + prior_mass)
     bits = reinterpret(convert(excess, np.float32), np.int32)
@@ -53,25 +67,17 @@ def scan_levels(
     """`cells` are the running cells of the feature's bins."""
     cell_format = scanner.cell_format
     masses = cells[(cell_format.n_planes - 1) * stride :]
-    count_mask = (1 << cell_format.count_bits) - 1
-    n_present = n_rows = 0
-    for level in range(1, n_cells):
-        mass = mass_of(cell_format, masses[level] - masses[level - 1])
-        sorter.bins[n_present] = level
-        n_present, n_rows = n_present + (mass > 0), n_rows + (mass & count_mask)
-    n_levels, prior_mass = n_present, 0.0
-    if n_present > FEW_LEVELS:
-        n_levels, prior_mass = 0, mass_of(cell_format, masses[n_cells - 1]) / (n_rows + 1)
-        for index in range(n_present):
-            level = sorter.bins[index]
-            mass = mass_of(cell_format, masses[level] - masses[level - 1])
-            sorter.bins[n_levels] = level
-            n_levels += is_common(cell_format, mass, prior_mass)
-        prior_mass *= PRIOR_ROWS
+    n_present, counts = 0, splat(0, np.int64, LANES)
+    for start in range(0, n_cells, LANES):
+        mass = mass_of(cell_format, _own_words(masses[:n_cells], start))
+        n_present += count_ones(mask_bits(mass > 0))
+        counts += mass & ((1 << cell_format.count_bits) - 1)
+    row_mass = mass_of(cell_format, masses[n_cells - 1]) / (lane_sum(counts) + 1)
+    row_mass = row_mass if n_present > FEW_LEVELS else 0.0
 
     for output in range(cell_format.width):
-        _rank_levels(
-            scanner, sorter, cells[output * stride :][:n_cells], masses, n_levels, prior_mass
+        n_levels = _rank_levels(
+            scanner, sorter, cells[output * stride :][:n_cells], masses, row_mass
         )
         n_sorted = padded(n_levels + 1)
         for plane in range(cell_format.n_planes):
@@ -80,23 +86,37 @@ def scan_levels(
             _record_set(scanner, sorter, n_levels)
 
 
+@inline
+def _own_words(running: I64, start: int) -> Lanes:
+    """The sums of the bins after `start`, and zeros past the last."""
+    own = load_within(running, start + 1, LANES) - load(running, start, LANES)
+    return where(lane_numbers(np.int64, LANES) < len(running) - 1 - start, own, 0)
+
+
 @kernel
 def _rank_levels(
-    scanner: Scanner, sorter: LevelSorter, plane: I64, masses: I64, n_levels: int, prior_mass: float
-) -> None:
+    scanner: Scanner, sorter: LevelSorter, plane: I64, masses: I64, row_mass: float
+) -> int:
+    """Rank the levels that take part, and count them. All do if `row_mass` is 0."""
     cell_format, keys, last = scanner.cell_format, sorter.keys, len(plane) - 1
     mean = gradient_of(cell_format, plane[last]) / mass_of(cell_format, masses[last])
+    n_levels = 0
+    for start in range(0, len(plane), LANES):
+        mass = mass_of(cell_format, _own_words(masses[: len(plane)], start))
+        gradient = gradient_of(cell_format, _own_words(plane, start))
+        levels = lane_numbers(np.int32, LANES) + (start + 1)
+        own = level_key(levels, gradient, exact_float(mass), mean, PRIOR_ROWS * row_mass)
+        takes_part = is_common(cell_format, mass, row_mass)
+        store(keys, n_levels, compress(own, takes_part))
+        n_levels += count_ones(mask_bits(takes_part))
+    for start in range(0, n_levels, 32):
+        own_keys, ranks = load(keys, start, 32), splat(0, np.int32, 32)
+        for index in range(n_levels):
+            ranks = where(own_keys > keys[index], ranks + 1, ranks)
+        store(sorter.ranks, start, ranks)
     for index in range(n_levels):
-        level = sorter.bins[index]
-        mass = mass_of(cell_format, masses[level] - masses[level - 1])
-        gradient = gradient_of(cell_format, plane[level] - plane[level - 1])
-        keys[index] = level_key(level, gradient, mass, mean, prior_mass)
-    store(keys, n_levels, splat(LAST_KEY, np.int32, 16))
-    for index in range(n_levels):
-        rank = 0
-        for start in range(0, n_levels, 16):
-            rank += count_ones(mask_bits(load(keys, start, 16) < keys[index]))
-        sorter.ranked[rank] = keys[index] & 255
+        sorter.ranked[sorter.ranks[index]] = keys[index] & 255
+    return n_levels
 
 
 @kernel

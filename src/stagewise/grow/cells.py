@@ -8,8 +8,6 @@ hessian, above a row count that may overflow into it.
 - Wide: a plane of 50 bits for each output's gradient, and one for the mass.
 """
 
-import math
-
 import numpy as np
 
 from stagewise.grow.gradients import Gradients
@@ -18,11 +16,19 @@ from stagewise.runtime.atomics import atomic_add
 from stagewise.runtime.kernels import inline, kernel
 from stagewise.runtime.maths import exact_float, nearest_integer
 from stagewise.runtime.random import random_bits
-from stagewise.runtime.spans import I64
-from stagewise.runtime.structs import Struct
-from stagewise.runtime.threads import SUM_BLOCK, Team, run_lanes, share
+from stagewise.runtime.spans import I64, aligned_zeros
+from stagewise.runtime.structs import Struct, Task
+from stagewise.runtime.threads import SUM_BLOCK, run_lanes, share
 from stagewise.runtime.vector_memory import load_within, store_within
-from stagewise.runtime.vectors import Lanes, convert, count_ones, lane_numbers, mask_bits
+from stagewise.runtime.vectors import (
+    Lanes,
+    convert,
+    count_ones,
+    lane_numbers,
+    mask_bits,
+    maximum,
+    minimum,
+)
 
 # Below this, near-equal gains are common and wide cells cost little. Above it, a narrow field
 # leaves a row fewer than four units.
@@ -51,41 +57,55 @@ class CellFormat(Struct):
     min_gain: float
     draws_cuts: bool  # a feature offers one random cut, not its best
     key: int  # of this tree's draws
+    # The settings that these come from:
+    may_be_narrow: bool
+    narrow_count_bits: int
+    wide_count_bits: int
+    min_hessian_leaf: float
+    l1_regularization: float
+    l2_regularization: float
 
     def __init__(self, settings: TreeSettings, n_rows: int, width: int) -> None:
         super().__init__(width=width, min_rows=min(settings.min_samples_leaf, n_rows))
         self.min_gain, self.draws_cuts = settings.min_split_gain, settings.random_thresholds
-        self._settings = settings
+        self.l1_regularization = settings.l1_regularization
+        self.l2_regularization = settings.l2_regularization
+        self.min_hessian_leaf = settings.min_hessian_leaf
         # A count seldom wraps to a value below the minimum if its range is 32 times that.
-        self._least_count_bits = min(self.min_rows.bit_length() + 5, n_rows.bit_length())
-        self._wide_count_bits = max(min(n_rows.bit_length(), 16), self._least_count_bits)
-        self.may_be_narrow = width == 1 and n_rows in NARROW_ROWS and self._least_count_bits <= 14
+        count_bits = min(self.min_rows.bit_length() + 5, n_rows.bit_length())
+        self.narrow_count_bits = max(count_bits, 12)
+        self.wide_count_bits = max(min(n_rows.bit_length(), 16), count_bits)
+        self.may_be_narrow = width == 1 and n_rows in NARROW_ROWS and count_bits <= 14
 
-    def fit_to(self, bound: float, hessian_bound: float, hessian_peak: float, narrow: bool) -> None:
-        """Choose scales at which the sum over any rows fits its field."""
-        if narrow:
-            gradient_bits, mass_bits = _NARROW_GRADIENT_BITS - 1, 64 - _NARROW_GRADIENT_BITS
-            self.n_planes, self.gradient_shift = 1, mass_bits
-            count_bits = max(self._least_count_bits, 12)
-        else:
-            gradient_bits = mass_bits = _WIDE_BITS
-            self.n_planes, self.gradient_shift = self.width + 1, 0
-            count_bits = self._wide_count_bits
-        self.count_bits, self.mass_mask = count_bits, 2**mass_bits - 1
-        self.gradient_scale = gradient_scale = _HEADROOM * 2**gradient_bits / bound
-        peak_units = _HEADROOM * 2 ** (mass_bits - count_bits) * hessian_peak / hessian_bound
-        if peak_units >= 1:  # then a constant hessian is not rounded at all
-            peak_units = math.floor(peak_units)
-        self.hessian_scale = peak_units / hessian_peak
-        mass_scale = (peak_units * 2**count_bits + 1) / hessian_peak
-        settings = self._settings
-        self.crowd_mass = (self.min_rows - 1) * ((math.ceil(peak_units) << count_bits) + 1)
-        # A side whose hessians all round to 0 would seem to gain without bound.
-        least = max(settings.min_hessian_leaf * mass_scale * (1 - 1e-9), 2 << count_bits)
-        self.min_mass = int(min(least, self.mass_mask))
-        self.l1 = settings.l1_regularization * gradient_scale
-        self.l2 = settings.l2_regularization * mass_scale
-        self.gain_scale = 0.5 * mass_scale / gradient_scale**2
+
+@kernel
+def choose_scales(cell_format: CellFormat, gradients: Gradients, narrow: bool) -> None:
+    """Scales at which the sum over any rows fits its field."""
+    if narrow:
+        gradient_bits, mass_bits = _NARROW_GRADIENT_BITS - 1, 64 - _NARROW_GRADIENT_BITS
+        cell_format.n_planes, cell_format.gradient_shift = 1, mass_bits
+        count_bits = cell_format.narrow_count_bits
+    else:
+        gradient_bits = mass_bits = _WIDE_BITS
+        cell_format.n_planes, cell_format.gradient_shift = cell_format.width + 1, 0
+        count_bits = cell_format.wide_count_bits
+    cell_format.count_bits, cell_format.mass_mask = count_bits, (1 << mass_bits) - 1
+    gradient_scale = _HEADROOM * (1 << gradient_bits) / gradients.gradient_bound
+    peak = gradients.hessian_peak
+    peak_units = _HEADROOM * (1 << mass_bits - count_bits) * peak / gradients.hessian_bound
+    whole_units = maximum(int(peak_units), 1)
+    if peak_units >= 1:  # then a constant hessian is not rounded at all
+        peak_units = whole_units
+    cell_format.gradient_scale, cell_format.hessian_scale = gradient_scale, peak_units / peak
+    mass_scale = (peak_units * (1 << count_bits) + 1) / peak
+    crowd_mass = (cell_format.min_rows - 1.0) * ((whole_units << count_bits) + 1)
+    cell_format.crowd_mass = int(minimum(crowd_mass, cell_format.mass_mask))
+    # A side whose hessians all round to 0 would seem to gain without bound.
+    least = maximum(cell_format.min_hessian_leaf * mass_scale * (1 - 1e-9), 2 << count_bits)
+    cell_format.min_mass = int(minimum(least, cell_format.mass_mask))
+    cell_format.l1 = cell_format.l1_regularization * gradient_scale
+    cell_format.l2 = cell_format.l2_regularization * mass_scale
+    cell_format.gain_scale = 0.5 * mass_scale / (gradient_scale * gradient_scale)
 
 
 @inline
@@ -133,32 +153,33 @@ class Words(Struct):
     planes: I64  # by plane, then by row
     n_rows: int
     gradients: Gradients
-    key: int
+    is_narrow: bool
     n_faint: I64  # rows whose gradient is below one unit, but not 0
+    round_rows: Task
 
-    def __init__(self, cell_format: CellFormat, n_rows: int, team: Team) -> None:
-        super().__init__(cell_format=cell_format, n_rows=n_rows, n_faint=np.zeros(1, np.int64))
-        self.planes = np.empty(0, np.int64)
-        self._team = team
+    def __init__(self, cell_format: CellFormat, n_rows: int) -> None:
+        super().__init__(cell_format=cell_format, n_rows=n_rows, n_faint=aligned_zeros(1, np.int64))
+        # A plane that is never used takes no memory.
+        self.planes = aligned_zeros((cell_format.width + 1) * n_rows, np.int64)
+        self.round_rows = _round_rows.bind(self)
 
     def fill(self, gradients: Gradients, key: int) -> None:
-        self.gradients, self.key, self.cell_format.key = gradients, key, key
-        self._round(self.cell_format.may_be_narrow)
-        if self.cell_format.n_planes == 1 and not gradients.is_bounded:
-            spread = gradients.spread
+        cell_format, spread = self.cell_format, gradients.spread
+        self.gradients, cell_format.key = gradients, key
+        self.is_narrow = is_narrow = cell_format.may_be_narrow
+        _fill(self)
+        if is_narrow and not gradients.is_bounded:
             spread.collective.add(self.n_faint)
             if needs_wide_cells(self.n_faint[0], spread.count(self.n_rows)):
-                self._round(narrow=False)
+                self.is_narrow = False
+                _fill(self)
 
-    def _round(self, narrow: bool) -> None:
-        gradients, cell_format = self.gradients, self.cell_format
-        cell_format.fit_to(
-            gradients.gradient_bound, gradients.hessian_bound, gradients.hessian_peak, narrow
-        )
-        if len(self.planes) < cell_format.n_planes * self.n_rows:
-            self.planes = np.empty(cell_format.n_planes * self.n_rows, np.int64)
-        self.n_faint[0] = 0
-        run_lanes(self._team, _round_rows.bind(self), gradients.n_lanes)
+
+@kernel
+def _fill(words: Words) -> None:
+    choose_scales(words.cell_format, words.gradients, words.is_narrow)
+    words.n_faint[0] = 0
+    run_lanes(words.gradients.team, words.round_rows, words.gradients.n_lanes)
 
 
 @inline
@@ -189,7 +210,7 @@ def _round_rows(words: Words, lane: int) -> None:
     gradients, cell_format, n_rows = words.gradients, words.cell_format, words.n_rows
     first, stop = share(n_rows, lane, gradients.n_lanes, SUM_BLOCK)
     gradient_scale, hessian_scale = cell_format.gradient_scale, cell_format.hessian_scale
-    count_bits, shift, key = cell_format.count_bits, cell_format.gradient_shift, words.key
+    count_bits, shift, key = cell_format.count_bits, cell_format.gradient_shift, cell_format.key
     if cell_format.n_planes > 1:
         for plane in range(cell_format.n_planes):
             is_mass = plane == cell_format.width

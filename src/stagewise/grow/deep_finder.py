@@ -72,7 +72,7 @@ class DeepFinder(Struct):
         self.columns = ColumnSampler(settings, len(table.n_bins))
         cell_format = CellFormat(settings, n_rows, gradients.width)
         cell_format.may_be_narrow = False  # a leaf of one row has no others to average its rounding
-        self.node = NodeCells(Words(cell_format, n_rows, team), labels, width)
+        self.node = NodeCells(Words(cell_format, n_rows), labels, width)
         self.screen = Screen(table)
         self.scanner, self.sorter = Scanner(cell_format, MAX_BINS + 1), LevelSorter(width + 1)
         self.scanner.keeps_ties = True  # features are drawn, so equal ones share the splits

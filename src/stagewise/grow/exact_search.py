@@ -72,7 +72,7 @@ class ExactSearch(Struct):
         self.is_categorical = is_categorical
         cell_format = CellFormat(settings, rows.n_rows, rows.tree.width)
         cell_format.may_be_narrow = False
-        self.words = Words(cell_format, rows.n_rows, team)
+        self.words = Words(cell_format, rows.n_rows)
         self.columns = make_sampler(settings, n_features, rows.tree)
         self.plane_stride = stride = padded(rows.n_rows + 1) + LANES
         self.lanes = Structs(

@@ -17,7 +17,7 @@ def exchange_histograms(nodes: NodeSearch, spread: Spread, room: I64, unused: in
 @kernel
 def _collect(nodes: NodeSearch, built: I64) -> int:
     pool, start = nodes.pool, 0
-    size = pool.offsets[len(pool.offsets) - 1]
+    size = pool.strides[0]  # the cells have one owner
     for job in range(nodes.n_jobs):
         for plane in range(nodes.words.cell_format.n_planes):
             cells = cells_of(pool, nodes.built[job], 0)[plane * pool.plane_stride :]
@@ -30,7 +30,7 @@ def _collect(nodes: NodeSearch, built: I64) -> int:
 @kernel
 def _hand_back(nodes: NodeSearch, built: I64) -> None:
     pool, start = nodes.pool, 0
-    size = pool.offsets[len(pool.offsets) - 1]
+    size = pool.strides[0]  # the cells have one owner
     for job in range(nodes.n_jobs):
         for plane in range(nodes.words.cell_format.n_planes):
             cells = cells_of(pool, nodes.built[job], 0)[plane * pool.plane_stride :]

@@ -9,13 +9,14 @@ from stagewise.data.spread import ALONE, Spread
 from stagewise.data.sums import totals
 from stagewise.runtime.kernels import inline, kernel
 from stagewise.runtime.spans import F32, F64, U32
-from stagewise.runtime.structs import Struct
+from stagewise.runtime.structs import Struct, Task
 from stagewise.runtime.threads import SUM_BLOCK, Team, run_lanes, share
 from stagewise.runtime.vector_memory import load_within
 from stagewise.runtime.vectors import lane_max, lane_sum, maximum, reinterpret, splat
 
 # Four sums, then two maxima.
 ABSOLUTE, SIGNED, HESSIAN, WEIGHT, GRADIENT_PEAK, HESSIAN_PEAK, STATISTICS = range(7)
+LANES = 16
 # The most by which a float32 lane's sum of 64 values can be wrong.
 _DOUBT = 5e-6
 # Keeps round counts of rows away from the steps that bounds are rounded to.
@@ -38,7 +39,9 @@ class Gradients(Struct):
     hessian_bound: float
     weight_bound: float  # a power of two
     hessian_peak: float
+    team: Team
     n_lanes: int
+    measure_blocks: Task
     block_statistics: F64
     statistics: F64
 
@@ -61,15 +64,14 @@ class Gradients(Struct):
         self.n_lanes = team.lanes_for(n_rows, SUM_BLOCK)
         self.block_statistics = np.empty(-(-n_rows // SUM_BLOCK) * STATISTICS)
         self.statistics = np.empty(STATISTICS)
-        self._team = team
+        self.team, self.measure_blocks = team, _measure_blocks.bind(self)
 
     def measure(self) -> None:
         """Float sums depend on who adds which rows, but the bounds must not.
 
         So they are rounded up by steps, and where that could go either way the sums are retaken.
         """
-        self._measure_blocks()
-        is_sure = _add_blocks(self)
+        is_sure = self._measure_here()
         if not self.spread.is_alone:
             self.statistics[:] = self.spread.collective.combine(self.statistics, _merged)
             is_sure = _set_bounds(self)
@@ -83,8 +85,8 @@ class Gradients(Struct):
             )
             _set_bounds(self)
 
-    def _measure_blocks(self) -> None:
-        run_lanes(self._team, _measure_blocks.bind(self), self.n_lanes)
+    def _measure_here(self) -> bool:
+        return _measure(self)
 
     def _on_host(self, values: Any) -> NDArray[Any]:
         return values
@@ -95,23 +97,29 @@ def _merged(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
 
 
 @kernel
+def _measure(gradients: Gradients) -> bool:
+    run_lanes(gradients.team, gradients.measure_blocks, gradients.n_lanes)
+    return add_blocks(gradients)
+
+
+@kernel
 def _measure_blocks(gradients: Gradients, lane: int) -> None:
     n_rows = gradients.n_rows
     first, stop = share(n_rows, lane, gradients.n_lanes, SUM_BLOCK)
     for start in range(first, stop, SUM_BLOCK):
         hessians = gradients.hessian[start : start + SUM_BLOCK]
-        absolute = signed = hessian = weight = steepest = peak = splat(0, np.float32, 16)
+        absolute = signed = hessian = weight = steepest = peak = splat(0, np.float32, LANES)
         for output in range(gradients.width):
             own = gradients.gradient[output * n_rows + start :][: len(hessians)]
-            for row in range(0, len(own), 16):
-                gradient = load_within(own, row, 16)
+            for row in range(0, len(own), LANES):
+                gradient = load_within(own, row, LANES)
                 absolute, signed = absolute + abs(gradient), signed + gradient
                 steepest = maximum(steepest, abs(gradient))
-        for row in range(0, len(hessians), 16):
-            curvature = load_within(hessians, row, 16)
+        for row in range(0, len(hessians), LANES):
+            curvature = load_within(hessians, row, LANES)
             hessian, peak = hessian + curvature, maximum(peak, curvature)
             if len(gradients.weight):
-                weight += load_within(gradients.weight, start + row, 16)
+                weight += load_within(gradients.weight, start + row, LANES)
         block = gradients.block_statistics[start // SUM_BLOCK * STATISTICS :]
         block[ABSOLUTE], block[SIGNED] = lane_sum(absolute), lane_sum(signed)
         block[HESSIAN], block[HESSIAN_PEAK] = lane_sum(hessian), lane_max(peak)
@@ -120,7 +128,7 @@ def _measure_blocks(gradients: Gradients, lane: int) -> None:
 
 
 @kernel
-def _add_blocks(gradients: Gradients) -> bool:
+def add_blocks(gradients: Gradients) -> bool:
     blocks = gradients.block_statistics
     for kind in range(STATISTICS):
         result = 0.0

@@ -12,7 +12,7 @@ from stagewise.data.packs import Packs
 from stagewise.data.scratch import drop_pages
 from stagewise.grow.finder import Router, TrainingRows
 from stagewise.grow.gradients import Gradients
-from stagewise.grow.histogram_search import HistogramSearch
+from stagewise.grow.histogram_search import HistogramSearch, count_blocks
 from stagewise.grow.lookahead import Lookahead, grow_ahead
 from stagewise.grow.order import grow_tree
 from stagewise.grow.routing import partition_of
@@ -43,18 +43,18 @@ class HistogramFinder:
         n_rows, has_categories = spread.count(bins.n_rows), bool(n_levels.any())
         self.tree = tree = trial = GrowingTree(settings, n_rows, 1, has_categories)
 
-        batch_cells = (
-            _THREAD_BATCH_CELLS * (team.size > 1) if spread.is_alone else _WORKER_BATCH_CELLS
-        )
+        # Taking a pack apart costs about as much as adding a row for each of its codes.
+        n_jobs = tree.max_leaves if tree.growth == LEAFWISE else -(-tree.max_leaves // 2)
+        most_codes = min(256, 5 * bins.n_rows // (2 * n_jobs))
+        self._packs = packs = Packs(bins, self._binning, most_codes, features, team)
+        has_batches = team.size > 1 or count_blocks(packs, 1) > 1
+        batch_cells = _THREAD_BATCH_CELLS * has_batches if spread.is_alone else _WORKER_BATCH_CELLS
         max_jobs = min(max(batch_cells // int(self._binning.n_bins.sum()), 1), _MOST_JOBS)
         if tree.growth == LEAFWISE and max_jobs > 1:
             trial = GrowingTree(settings, n_rows, 1, has_categories, tree.max_leaves * 3 // 4)
         self._partition = partition = partition_of(trial, bins, team)
         partition.final_tree = tree
         self.router: Router = partition
-        # Taking a pack apart costs about as much as adding a row for each of its codes.
-        most_codes = min(256, bins.n_rows // tree.max_leaves)
-        self._packs = packs = Packs(bins, self._binning, most_codes, features, team)
         self._search = HistogramSearch(partition, packs, self._binning, settings, spread, max_jobs)
         self._ahead = None
         if trial is not tree:

@@ -17,10 +17,12 @@ from stagewise.grow.exchange import exchange_histograms
 from stagewise.grow.histograms import (
     TALLY_CELLS,
     add_rows,
+    add_tallies,
+    clear_tallies,
     drop_digit,
-    finish_tally,
-    move_tally,
+    finish_planes,
     take_digit,
+    tally_size,
 )
 from stagewise.grow.node_search import NO_NODE, NodeSearch, allowed_for, count_sides, node_of, offer
 from stagewise.grow.oblivious import add_level_gains, follow_level, reset_level, take_level_gains
@@ -39,8 +41,10 @@ from stagewise.runtime.vectors import minimum
 # that their tallies stay in the first cache until they are scanned.
 _LARGE_TILE, _SMALL_TILE, _SMALL_NODE = 64, 16, 2048
 # The rows in each shard from which adding by shard repays the merge.
-_SHARD_ROWS = 1024
+_SHARD_ROWS = 512
 _MOST_SHARDED_JOBS = 16
+# Blocks made narrow tables of millions of rows 6 to 16% quicker, and wider ones no quicker.
+_CACHED_BYTES, _BLOCK_BYTES, _NARROW_PACKS = 2**23, 3 * 2**18, 20
 _PLANES, _BY_TILE = 2, -1
 
 
@@ -48,18 +52,20 @@ class HistogramSearch(Struct):
     nodes: NodeSearch
     binning: Binning
     packs: Packs
-    # Tallies are all zero between jobs.
-    tile_tallies: I64  # by lane, then by plane, then by pack of a tile
-    shard_tallies: I64  # by lane, then by place, then by plane, then by pack
+    lane_starts: I64  # by lane: its first pack
+    tile_tallies: I64  # by lane, then by pack of a tile; all zero between jobs
+    shard_tallies: I64  # by shard, then by place, then by pack
     n_shard_places: int
+    n_blocks: int  # of a shard, in which the jobs take turns while it is in the cache
     shard_places: I32  # by job, or _BY_TILE
-    running: I64  # by lane: two rows of a pack's running cells
+    running: I64  # by lane: two rows of a pack's running cells, each by plane
     builds: bool  # what the lanes do in their turn
     scans: bool
     add_shard: Task
     do_lane: Task
     exchange: Task  # sums the built histograms over all processes, and derives the others
     level_gains: F64  # of an oblivious tree: by feature, then by the missing side, then by cut
+    gain_starts: I64  # by feature
 
     def __init__(
         self,
@@ -75,9 +81,13 @@ class HistogramSearch(Struct):
         nodes = NodeSearch(partition, settings, n_features, spread, n_lanes, max_jobs)
         super().__init__(nodes=nodes, packs=packs, binning=binning)
         nodes.edges, nodes.edge_starts = binning.tables, np.arange(n_features) * TABLE_SIZE
-        nodes.pool = HistogramPool(tree, padded(binning.n_bins), _PLANES)
+        self.lane_starts = np.arange(n_lanes + 1) * packs.n_packs // n_lanes
+        owners, n_cells = np.empty(n_features, np.int64), padded(binning.n_bins)
+        owners[packs.features] = np.repeat(range(n_lanes), np.diff(packs.starts[self.lane_starts]))
+        nodes.pool = HistogramPool(tree, n_cells, _PLANES, owners if spread.is_alone else 0)
         nodes.do_jobs = _do_jobs.bind(self).unowned()
-        if partition.n_shards > 1 and packs.n_packs < 48 * team.size:
+        self.n_blocks = count_blocks(packs, partition.n_shards)
+        if partition.n_shards * self.n_blocks > 1 and packs.n_packs < 48 * team.size:
             self.n_shard_places = min(max_jobs, _MOST_SHARDED_JOBS)
         pack_cells = team.size * _PLANES * TALLY_CELLS
         self.tile_tallies = aligned_zeros(pack_cells * _LARGE_TILE, np.int64)
@@ -85,17 +95,27 @@ class HistogramSearch(Struct):
             pack_cells * self.n_shard_places * packs.n_packs, np.int64
         )
         self.shard_places = np.zeros(max_jobs, np.int32)
-        self.running = aligned_zeros(team.size * 2 * TALLY_CELLS, np.int64)
+        self.running = aligned_zeros(2 * pack_cells, np.int64)
         self.add_shard, self.do_lane = _add_shard.bind(self), _do_lane.bind(self)
         self.exchanging = None
         if not spread.is_alone:
-            room = np.empty(_PLANES * max_jobs * nodes.pool.offsets[-1], np.int64)
+            room = np.empty(_PLANES * max_jobs * n_cells.sum(), np.int64)
             self.exchanging = PythonTask(partial(exchange_histograms, nodes, spread, room))
             self.exchange = self.exchanging
         if tree.growth == OBLIVIOUS:
-            self.level_gains = aligned_zeros(2 * nodes.pool.offsets[-1], np.float64)
+            self.level_gains = aligned_zeros(2 * n_cells.sum(), np.float64)
+            self.gain_starts, in_order = np.empty(n_features, np.int64), n_cells[packs.features]
+            self.gain_starts[packs.features] = 2 * (np.cumsum(in_order) - in_order)
             nodes.offer_splits = offer_splits.bind(self).unowned()
             nodes.follow_split = _follow.bind(self).unowned()
+
+
+def count_blocks(packs: Packs, n_shards: int) -> int:
+    """Rows of a small node lie far apart, and each takes a cache line from memory, or two."""
+    n_bytes = packs.bins.n_rows * (packs.n_packs + 8)
+    if n_bytes < _CACHED_BYTES or packs.n_packs > _NARROW_PACKS:
+        return 1
+    return max(1, n_bytes // (n_shards * _BLOCK_BYTES))
 
 
 @kernel
@@ -117,14 +137,14 @@ def _do_jobs(search: HistogramSearch, unused: int) -> None:
 
 
 @inline
-def _shard_tallies(search: HistogramSearch, lane: int, job: int, plane: int) -> I64:
-    place = lane * search.n_shard_places + search.shard_places[job]
-    return search.shard_tallies[(place * _PLANES + plane) * search.packs.n_packs * TALLY_CELLS :]
+def _shard_tallies(search: HistogramSearch, shard: int, job: int) -> I64:
+    place = shard * search.n_shard_places + search.shard_places[job]
+    return search.shard_tallies[place * search.packs.n_packs * _PLANES * TALLY_CELLS :]
 
 
 @inline
-def _tile_tallies(search: HistogramSearch, lane: int, plane: int) -> I64:
-    return search.tile_tallies[(lane * _PLANES + plane) * _LARGE_TILE * TALLY_CELLS :]
+def _tile_tallies(search: HistogramSearch, lane: int) -> I64:
+    return search.tile_tallies[lane * _LARGE_TILE * _PLANES * TALLY_CELLS :]
 
 
 @kernel
@@ -132,27 +152,35 @@ def _add_shard(search: HistogramSearch, shard: int) -> None:
     nodes, packs, words = search.nodes, search.packs, search.nodes.words
     if nodes.partition.lists_on_demand:
         perform(nodes.partition.list_shard, shard)
-    for job in range(nodes.n_jobs):
-        rows, n_rows = rows_of(nodes.partition, shard, nodes.built[job])
-        for plane in range(words.cell_format.n_planes * (search.shard_places[job] != _BY_TILE)):
-            tallies, own = (
-                _shard_tallies(search, shard, job, plane),
-                words.planes[plane * words.n_rows :],
-            )
-            add_rows(tallies, packs.n_packs, packs.codes, packs.stride, own, rows, n_rows)
+    n_blocks = search.n_blocks if nodes.n_jobs > 1 else 1
+    for block in range(n_blocks):
+        for job in range(nodes.n_jobs):
+            if search.shard_places[job] == _BY_TILE:
+                continue
+            tallies = _shard_tallies(search, shard, job)
+            if block == 0:  # Others have read them, and writing in order takes them back fastest.
+                clear_tallies(tallies[: packs.n_packs * tally_size(words)])
+            # Equal shares of two nodes' rows lie in about the same part of the table.
+            rows, n_rows = rows_of(nodes.partition, shard, nodes.built[job])
+            first, stop = share(n_rows, block, n_blocks, 1)
+            add_rows(tallies, packs, 0, packs.n_packs, words, rows[first:], stop - first)
 
 
 @kernel
 def _do_lane(search: HistogramSearch, lane: int) -> None:
     nodes, packs = search.nodes, search.packs
-    first, stop = share(packs.n_packs, lane, len(nodes.lanes), 1)
+    first, stop = search.lane_starts[lane], search.lane_starts[lane + 1]
     for job in range(nodes.n_jobs):
-        reset(nodes.lanes[lane].scanners[0])
-        reset(nodes.lanes[lane].scanners[1])
+        for side in range(count_sides(nodes, job)):
+            scanner, size = nodes.lanes[lane].scanners[side], nodes.sizes[node_of(nodes, job, side)]
+            scanner.has_few_rows = nodes.is_alone and size < 1 << scanner.cell_format.count_bits
+            reset(scanner)
         tile = _SMALL_TILE if nodes.sizes[nodes.built[job]] < _SMALL_NODE else _LARGE_TILE
+        tile = _SMALL_TILE if search.shard_places[job] != _BY_TILE else tile
+        tile //= nodes.words.cell_format.n_planes
         for start in range(first, stop, tile):
             count = minimum(tile, stop - start)
-            if search.builds and search.shard_places[job] == _BY_TILE:
+            if search.builds:
                 _add_tile(search, lane, job, start, count)
             for pack in range(start, start + count):
                 if search.builds:
@@ -165,46 +193,45 @@ def _do_lane(search: HistogramSearch, lane: int) -> None:
 @kernel
 def _add_tile(search: HistogramSearch, lane: int, job: int, first: int, count: int) -> None:
     nodes, packs, words = search.nodes, search.packs, search.nodes.words
+    tallies, size = _tile_tallies(search, lane), tally_size(words)
     for shard in range(nodes.partition.n_shards):
-        rows, n_rows = rows_of(nodes.partition, shard, nodes.built[job])
-        for plane in range(words.cell_format.n_planes if n_rows else 0):
-            tallies, own = _tile_tallies(search, lane, plane), words.planes[plane * words.n_rows :]
-            add_rows(tallies, count, packs.codes[first:], packs.stride, own, rows, n_rows)
+        if search.shard_places[job] == _BY_TILE:
+            rows, n_rows = rows_of(nodes.partition, shard, nodes.built[job])
+            add_rows(tallies, packs, first, count, words, rows, n_rows)
+        else:
+            add_tallies(tallies[: count * size], _shard_tallies(search, shard, job)[first * size :])
 
 
 @inline
-def _targets(nodes: NodeSearch, job: int, feature: int, plane: int) -> tuple[I64, I64]:
+def _targets(nodes: NodeSearch, job: int, feature: int) -> tuple[I64, I64]:
     """The built node's cells, and those to take them from, which may be none."""
-    pool, offset = nodes.pool, plane * nodes.pool.plane_stride
-    cells = cells_of(pool, nodes.built[job], feature)[offset : offset + count_cells(pool, feature)]
+    cells = cells_of(nodes.pool, nodes.built[job], feature)
     if nodes.derived[job] == NO_NODE or not nodes.is_alone:
         return cells, cells[:0]
-    return cells, cells_of(pool, nodes.derived[job], feature)[offset:]
+    return cells, cells_of(nodes.pool, nodes.derived[job], feature)
 
 
 @kernel
 def _finish_pack(search: HistogramSearch, lane: int, job: int, pack: int, place: int) -> None:
-    """Empty its tallies into its features' cells. `place` is the pack's in the tile."""
-    nodes, packs = search.nodes, search.packs
+    """Empty its tally into its features' cells. `place` is the pack's in the tile."""
+    nodes, packs, stride = search.nodes, search.packs, search.nodes.pool.plane_stride
     first, stop, n_cells = packs.starts[pack], packs.starts[pack + 1], padded(packs.n_codes[pack])
+    tally = _tile_tallies(search, lane)[place * tally_size(nodes.words) :]
+    if stop == first + 1:
+        cells, parent_cells = _targets(nodes, job, packs.features[first])
+        finish_planes(nodes.words, tally, cells, parent_cells, n_cells, stride)
+        return
+    both = search.running[2 * lane * _PLANES * TALLY_CELLS :]
+    finish_planes(nodes.words, tally, both, both[:0], n_cells, TALLY_CELLS)
     for plane in range(nodes.words.cell_format.n_planes):
-        tally = _tile_tallies(search, lane, plane)[place * TALLY_CELLS :]
-        if search.shard_places[job] != _BY_TILE:
-            tally = _shard_tallies(search, lane, job, plane)[pack * TALLY_CELLS :]
-            for shard in range(nodes.partition.n_shards):
-                if shard != lane:
-                    other = _shard_tallies(search, shard, job, plane)[pack * TALLY_CELLS :]
-                    move_tally(other, tally, n_cells)
-        if stop == first + 1:
-            cells, parent_cells = _targets(nodes, job, packs.features[first], plane)
-            finish_tally(tally, cells, parent_cells)
-            continue
-        running, n_codes = search.running[2 * lane * TALLY_CELLS :], packs.n_codes[pack]
-        rest = running[TALLY_CELLS:]
-        finish_tally(tally, running[:n_cells], running[:0])
+        running, n_codes = both[plane * TALLY_CELLS :], packs.n_codes[pack]
+        rest = running[_PLANES * TALLY_CELLS :]
         for member in range(first, stop):
-            cells, parent_cells = _targets(nodes, job, packs.features[member], plane)
-            radix = packs.radices[member]
+            feature, radix = packs.features[member], packs.radices[member]
+            cells, parent_cells = _targets(nodes, job, feature)
+            cells = cells[plane * stride :][: count_cells(nodes.pool, feature)]
+            if len(parent_cells):
+                parent_cells = parent_cells[plane * stride :]
             take_digit(running[:n_codes], radix, packs.lowest_bins[member], cells, parent_cells)
             if member + 1 < stop:
                 drop_digit(running, n_codes, radix, rest)
@@ -234,15 +261,16 @@ def _scan_feature(search: HistogramSearch, lane_number: int, job: int, feature: 
 @inline
 def level_gains_of(search: HistogramSearch, feature: int) -> F64:
     pool, n_sides = search.nodes.pool, 2 if search.packs.bins.has_missing[feature] else 1
-    return search.level_gains[2 * pool.offsets[feature] :][: n_sides * count_cells(pool, feature)]
+    return search.level_gains[search.gain_starts[feature] :][: n_sides * count_cells(pool, feature)]
 
 
 @kernel
 def offer_splits(search: HistogramSearch, lane: int) -> None:
     nodes = search.nodes
     shared = reset_level(nodes.lanes[lane].scanners[0])
-    first, stop = share(search.packs.bins.n_features, lane, len(nodes.lanes), 1)
-    for feature in range(first, stop):
+    first, stop = search.lane_starts[lane], search.lane_starts[lane + 1]
+    for member in range(search.packs.starts[first], search.packs.starts[stop]):
+        feature = search.packs.features[member]
         n_cells = count_cells(nodes.pool, feature)
         take_level_gains(shared, feature, level_gains_of(search, feature), n_cells)
 

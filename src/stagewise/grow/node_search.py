@@ -82,7 +82,7 @@ class NodeSearch(Struct):
         tree, team, n_rows = partition.tree, partition.team, spread.count(partition.n_rows)
         super().__init__(team=team, tree=tree, partition=partition, is_alone=spread.is_alone)
         cell_format = CellFormat(settings, n_rows, 1)
-        self.words = Words(cell_format, partition.n_rows, team)
+        self.words = Words(cell_format, partition.n_rows)
         self.columns = make_sampler(settings, n_features, tree)
         self.sizes = np.full(len(tree.nodes), n_rows)
         self.built, self.derived = np.zeros((2, max_jobs), np.int32)
@@ -105,7 +105,6 @@ class NodeSearch(Struct):
         """After this, the grower can call `search`."""
         self.words.fill(gradients, key)
         self.partition.tree, self.partition.weight = self.tree, gradients.sample
-        sample_tree_features(self.columns, key)
 
 
 @inline
@@ -135,6 +134,7 @@ def offer(lane: ScanLane, job: int) -> None:
 def _search_new_nodes(search: NodeSearch, unused: int) -> None:
     tree, partition, pool, sizes = search.tree, search.partition, search.pool, search.sizes
     if tree.first_new == 0:
+        sample_tree_features(search.columns, search.words.cell_format.key)
         clear_pool(pool)
         start_rows(partition)
         if search.is_alone:

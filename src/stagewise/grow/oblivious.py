@@ -17,7 +17,6 @@ from stagewise.runtime.vectors import lane_max, lane_numbers, lowest_one, mask_b
 def add_level_gains(scanner: Scanner, gains: F64, cells: I64, n_cells: int, stride: int) -> None:
     """`gains` has the feature's cuts with missing values on the right, then any on the left."""
     cell_format = scanner.cell_format
-    scanner.best[0].gain = -np.inf  # so that the scan scores every cut
     has_missing = mass_of(cell_format, cells[(cell_format.n_planes - 1) * stride]) > 0
     for missing_left in range(len(gains) // n_cells):
         if has_missing or not missing_left:
@@ -45,7 +44,8 @@ def take_level_gains(shared: Nodes, feature: int, gains: F64, n_cells: int) -> N
     for start in range(0, len(gains), LANES):
         own = load(gains, start, LANES)
         store(gains, start, splat(0, np.float64, LANES))
-        if mask_bits(own > best.gain):
+        wins_ties = best.feature > feature  # features come in any order
+        if mask_bits(own > best.gain) or (wins_ties and mask_bits(own == best.gain)):
             best.feature, best.gain, best.is_categorical = feature, lane_max(own), False
             best.cut = start % n_cells + lowest_one(mask_bits(own == best.gain))
             best.missing_left = start >= n_cells
@@ -59,7 +59,7 @@ def follow_level(scanner: Scanner, split: Nodes, cells: I64, n_cells: int, strid
     A node that the split would leave with too small a side stays a leaf.
     """
     cell_format, node = scanner.cell_format, split[0]
-    scanner.best[0].gain, scanner.feature, node.middle = -np.inf, node.feature, np.nan
+    scanner.feature, node.middle = node.feature, np.nan
     masses = cells[(cell_format.n_planes - 1) * stride :][:n_cells]
     node.left_share = left_share(cell_format, masses, node.cut, node.missing_left)
     score_cuts(scanner, cells, n_cells, stride, node.missing_left)

@@ -12,7 +12,7 @@ from stagewise.data.packs import Packs
 from stagewise.data.spread import ALONE
 from stagewise.grow.cells import CellFormat, gradient_of, mass_of
 from stagewise.grow.histogram_search import HistogramSearch, level_gains_of, offer_splits
-from stagewise.grow.histograms import TALLY_CELLS, add_rows, finish_tally
+from stagewise.grow.histograms import TALLY_CELLS, add_rows, finish_planes, tally_size
 from stagewise.grow.node_search import allowed_for, count_sides, node_of
 from stagewise.grow.oblivious import add_level_gains
 from stagewise.grow.partition import rows_of
@@ -32,7 +32,7 @@ from stagewise.runtime.vectors import Lanes, maximum, minimum, splat, where
 _TILE = 16
 _TILE_CELLS = _TILE * TALLY_CELLS
 # The body's and the tail's running cells, each in two planes, and then the tallies.
-_LANE_CELLS = 4 * _TILE_CELLS + _TILE_CELLS
+_LANE_CELLS = 4 * _TILE_CELLS + 2 * _TILE_CELLS
 
 
 class OrderedSearch(Struct):
@@ -108,18 +108,19 @@ def _add_part(
     """Fill the running cells of the node's rows in a part, and return how many those are."""
     packs, nodes, tallies = search.plain.packs, search.plain.nodes, cells[4 * _TILE_CELLS :]
     n_added = 0
-    for plane in range(nodes.words.cell_format.n_planes):
-        words = nodes.words.planes[plane * nodes.words.n_rows :]
-        for shard in range(nodes.partition.n_shards):
-            rows, n_rows = rows_of(nodes.partition, shard, node)
-            low = _count_below(rows[:n_rows], search.part_starts[part])
-            n_own = _count_below(rows[low:n_rows], search.part_starts[part + 1])
-            add_rows(tallies, count, packs.codes[first:], packs.stride, words, rows[low:], n_own)
-            n_added += n_own
-        for index in range(count):
-            running = cells[(2 * (part & 1) + plane) * _TILE_CELLS + index * TALLY_CELLS :]
-            running = running[: count_cells(nodes.pool, first + index)]
-            finish_tally(tallies[index * TALLY_CELLS :], running, running[:0])
+    for shard in range(nodes.partition.n_shards):
+        rows, n_rows = rows_of(nodes.partition, shard, node)
+        low = _count_below(rows[:n_rows], search.part_starts[part])
+        n_own = _count_below(rows[low:n_rows], search.part_starts[part + 1])
+        add_rows(tallies, packs, first, count, nodes.words, rows[low:], n_own)
+        n_added += n_own
+    for index in range(count):
+        running = cells[2 * (part & 1) * _TILE_CELLS + index * TALLY_CELLS :]
+        tally, n_cells = (
+            tallies[index * tally_size(nodes.words) :],
+            count_cells(nodes.pool, first + index),
+        )
+        finish_planes(nodes.words, tally, running, running[:0], n_cells, _TILE_CELLS)
     return n_added
 
 
@@ -159,7 +160,7 @@ def _add_agreement(search: OrderedSearch, feature: int, parts: I64) -> None:
     n_cells, l2 = count_cells(pool, feature), cell_format.l2
     least = exact_float(cell_format.min_mass)
     for missing_left in range(1 + search.plain.packs.bins.has_missing[feature]):
-        offset, moved = 2 * pool.offsets[feature] + missing_left * n_cells, missing_left - 1
+        offset, moved = search.plain.gain_starts[feature] + missing_left * n_cells, missing_left - 1
         agreement, spread = search.agreement[offset:], search.spread[offset:]
         for start in range(0, n_cells, LANES):
             body = _sides(cell_format, parts, start, n_cells - 1, moved)
@@ -176,9 +177,10 @@ def _add_agreement(search: OrderedSearch, feature: int, parts: I64) -> None:
 @kernel
 def _offer_splits(search: OrderedSearch, lane: int) -> None:
     """Score the cuts that gain. Should the tails agree with none, the plain gain decides."""
-    plain, offsets = search.plain, search.plain.nodes.pool.offsets
+    plain = search.plain
     first, stop = share(plain.packs.bins.n_features, lane, len(plain.nodes.lanes), 1)
-    for start in range(2 * offsets[first], 2 * offsets[stop], LANES):
+    end = plain.gain_starts[stop - 1] + 2 * count_cells(plain.nodes.pool, stop - 1)
+    for start in range(plain.gain_starts[first], end, LANES):
         gain, agreement = (
             load(plain.level_gains, start, LANES),
             load(search.agreement, start, LANES),

@@ -1,5 +1,7 @@
 """The histograms that are kept, so that a larger child's is its parent's minus its sibling's."""
 
+from typing import Any
+
 import numpy as np
 
 from stagewise.grow.tree import OBLIVIOUS, GrowingTree
@@ -14,21 +16,29 @@ _CACHED_BYTES = 2**24
 
 
 class HistogramPool(Struct):
-    cells: I64  # by plane, then by place, then by feature
+    cells: I64  # by plane, then by owner, then by place, then by feature
     plane_stride: int
-    offsets: I64  # where each feature's cells start in a histogram, and then its size
+    n_cells: I64  # by feature
+    starts: I64  # of its cells in place 0
+    strides: I64  # from one place to the next
     places: I32  # by node
     free: I32
     n_free: int
     least_rows: int  # for a histogram to be kept
 
-    def __init__(self, tree: GrowingTree, n_cells: I64, max_planes: int) -> None:
-        self.offsets = np.concatenate([[0], np.cumsum(n_cells)])
-        size = int(self.offsets[-1])
+    def __init__(self, tree: GrowingTree, n_cells: I64, max_planes: int, owners: Any = 0) -> None:
+        """`owners` are the threads that use each feature, whose cells are then kept apart."""
+        size, owners = int(n_cells.sum()), np.broadcast_to(owners, len(n_cells))
         n_places = max(2, min(tree.max_leaves + 1, _MAX_BYTES // (8 * size * max_planes)))
         if tree.growth == OBLIVIOUS:  # a level's split is looked up in all its histograms
             n_places = tree.max_leaves + 1
-        self.plane_stride = n_places * size
+        self.n_cells, self.plane_stride = n_cells, 0
+        self.starts, self.strides = np.empty((2, len(n_cells)), np.int64)
+        for owner in range(owners.max() + 1):
+            own = n_cells[owners == owner]
+            self.starts[owners == owner] = self.plane_stride + np.cumsum(own) - own
+            self.strides[owners == owner] = own.sum()
+            self.plane_stride += n_places * int(own.sum())
         self.cells = aligned_zeros(self.plane_stride * max_planes, np.int64)
         self.places, self.free = np.zeros(len(tree.nodes), np.int32), np.zeros(n_places, np.int32)
         self.least_rows = size // len(n_cells) if 8 * self.plane_stride > _CACHED_BYTES else 0
@@ -36,14 +46,13 @@ class HistogramPool(Struct):
 
 @inline
 def count_cells(pool: HistogramPool, feature: int) -> int:
-    return pool.offsets[feature + 1] - pool.offsets[feature]
+    return pool.n_cells[feature]
 
 
 @inline
 def cells_of(pool: HistogramPool, node: int, feature: int) -> I64:
     """The cells from the feature's first in plane 0."""
-    size = pool.offsets[len(pool.offsets) - 1]
-    return pool.cells[pool.places[node] * size + pool.offsets[feature] :]
+    return pool.cells[pool.starts[feature] + pool.places[node] * pool.strides[feature] :]
 
 
 @kernel

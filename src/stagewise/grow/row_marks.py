@@ -176,5 +176,5 @@ def _write_slots(partition: RowMarks, shard: int) -> None:
         own = slots = load(partition.marks, row, 64)
         for low in range(0, n_renamed, 32):
             table = convert(load(final_slots, low, 32), np.uint8)
-            slots = where(own >= low, lookup(table, own & 31), slots)
+            slots = where(own >= low, lookup(table, minimum(own - low, 31)), slots)
         store_within(partition.slots, row, convert(slots, np.int32))

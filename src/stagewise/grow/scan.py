@@ -25,8 +25,8 @@ from stagewise.runtime.vectors import (
     lowest_one,
     mask_bits,
     maximum,
+    minimum,
     multiply_add,
-    reinterpret,
     splat,
     where,
 )
@@ -51,6 +51,7 @@ class Scanner(Struct):
     last_cut: int
     feature: int  # that is being scanned
     keeps_ties: bool  # the feature that was scanned first wins a tie, and not the lowest
+    has_few_rows: bool  # so few that no count of the node has wrapped
     parent_score: float
     bar: float  # no cut that scores below this can be the best
     # Under monotone constraints, `bound_scores` lowers the scores of a scan that has any:
@@ -90,7 +91,7 @@ def score_parent(scanner: Scanner, totals: I64, stride: int) -> None:
 def score_cuts(
     scanner: Scanner, cells: I64, n_cells: int, stride: int, missing_left: bool
 ) -> float:
-    """The highest gain of a valid cut. Cuts that cannot beat the best so far may score 0.
+    """The highest gain of a valid cut.
 
     Plane p of `cells` starts at `p * stride`.
     """
@@ -127,7 +128,6 @@ def score_cuts(
 
     l2, width, scores = cell_format.l2, cell_format.width, scanner.scores
     score_parent(scanner, cells[n_cells - 1 :], stride)
-    bar = raise_bar(scanner)
     highest = splat(0, np.float64, LANES)
     for start in range(first // LANES * LANES, last + 1, LANES):
         left_square, right_square = _squares(cell_format, cells, n_cells, start, moved)
@@ -135,16 +135,11 @@ def score_cuts(
             left, right = _squares(cell_format, cells[output * stride :], n_cells, start, moved)
             left_square, right_square = left_square + left, right_square + right
         mass = mass_of(cell_format, load(masses, start, LANES)) - moved_mass
-        left_curvature, right_curvature = (
-            exact_float(mass) + l2,
-            exact_float(total_mass - mass) + l2,
-        )
-        above, below = split_score(left_square, left_curvature, right_square, right_curvature)
-        score = splat(0, np.float64, LANES)
-        if mask_bits(above > bar * below):  # which is seldom, and a division is slow
-            is_valid = lane_numbers(np.uint64, LANES) + (start - first) <= last - first
-            score = where(is_valid, above / below, 0.0)
-            highest = maximum(highest, score)
+        left, right = exact_float(mass) + l2, exact_float(total_mass - mass) + l2
+        above, below = split_score(left_square, left, right_square, right)
+        is_valid = lane_numbers(np.uint64, LANES) + (start - first) <= last - first
+        score = where(is_valid, above / below, 0.0)
+        highest = maximum(highest, score)
         store(scores, start, score)
     scanner.highest = lane_max(highest)
     if scanner.is_bounded and scanner.highest > 0:
@@ -164,28 +159,30 @@ def raise_bar(scanner: Scanner) -> float:
     return scanner.bar
 
 
-@kernel
+@inline
 def _may_pass_bar(scanner: Scanner, cells: I64, masses: I64, moved: int) -> bool:
-    """A test for one output that takes a third of the time of scoring, and that most features fail.
+    """A test for one output that most features fail, with no division and no branch to mispredict.
 
-    It leaves out the row counts and the L1 penalty, which can only lower a score.
+    It checks only a cut's lighter side, and leaves out the L1 penalty, which only lowers scores.
     """
     cell_format, l2, last = scanner.cell_format, scanner.cell_format.l2, len(cells) - 1
     total, total_mass = gradient_of(cell_format, cells[last]), mass_of(cell_format, masses[last])
     moved_word, moved_mass = cells[0] & moved, mass_of(cell_format, masses[0]) & moved
-    least, extent = cell_format.min_mass, total_mass - 2 * cell_format.min_mass
+    count_mask = (1 << cell_format.count_bits) - 1
+    least_count = cell_format.min_rows if scanner.has_few_rows else 0
     # With curvatures A + B = S, the score is (G_L·S - G·A)² / (A·B·S) + G² / S.
     both = total_mass + 2 * l2
-    needed, shift = scanner.bar * both - total * total, least + l2
-    excess = splat(-1, np.float64, LANES)
+    needed, passes = scanner.bar * both - total * total, 0
     for start in range(0, len(cells), LANES):
-        mass = mass_of(cell_format, load(masses, start, LANES)) - (moved_mass + least)
-        curvature = exact_float(mass) + shift
+        mass = mass_of(cell_format, load(masses, start, LANES)) - moved_mass
+        curvature = exact_float(mass) + l2
         gradient = gradient_of(cell_format, load(cells, start, LANES) - moved_word)
         tilt = multiply_add(gradient, both, -total * curvature)
-        own = multiply_add(tilt, tilt, (curvature - both) * curvature * needed)
-        excess = where(reinterpret(mass, np.uint64) <= extent, maximum(own, excess), excess)
-    return extent >= 0 and mask_bits(excess >= 0) != 0
+        is_high = tilt * tilt >= (both - curvature) * curvature * needed
+        lighter = minimum(mass, total_mass - mass)
+        is_valid = (lighter >= cell_format.min_mass) & (lighter & count_mask >= least_count)
+        passes |= mask_bits(is_high & is_valid)
+    return passes != 0
 
 
 @inline

@@ -1,5 +1,6 @@
 """Rows with their targets and current scores, and a loss's pass over them."""
 
+import math
 from collections.abc import Callable
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -27,7 +28,8 @@ from stagewise.runtime.vectors import (
 # (target, raw score, the loss's parameter) -> (value, gradient, hessian)
 Formula = Callable[[Lanes, Lanes, float], tuple[Lanes, Lanes, Lanes]]
 
-LANES = 16
+# Four registers of rows at a time hide the wait for each step of an exponential.
+LANES = 32
 
 
 class ScoredRows(Struct):
@@ -43,6 +45,7 @@ class ScoredRows(Struct):
     parameter: float
     n_lanes: int
     block_losses: F64
+    scratch: F64  # by lane: LANES numbers for each output
     row_losses: F64  # empty unless the rows validate
     numbers: U32  # among the rows of all processes; empty if these are all
 
@@ -68,6 +71,7 @@ class ScoredRows(Struct):
         self.scores += base[:, None]
         self.n_lanes = team.lanes_for(n_rows, SUM_BLOCK)
         self.block_losses = np.zeros(-(-n_rows // SUM_BLOCK))
+        self.scratch = aligned_zeros(self.n_lanes * (n_outputs + 1) * LANES, np.float64)
         self.validates, self.row_losses = False, np.empty(0)
 
     def validate(self) -> None:
@@ -77,7 +81,7 @@ class ScoredRows(Struct):
     def mean_loss(self) -> float:
         if self.validates:
             return total(self.row_losses, self.spread) / self.total_weight
-        return self.spread.sum(float(self.block_losses.sum())) / self.total_weight
+        return self.spread.sum(math.fsum(self.block_losses.data)) / self.total_weight
 
     @cached_property
     def by_output(self) -> list["ScoredRows"]:

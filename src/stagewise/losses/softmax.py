@@ -19,7 +19,7 @@ from stagewise.losses.rows import (
 from stagewise.runtime.kernels import Kernel, inline, kernel
 from stagewise.runtime.maths import exp, log
 from stagewise.runtime.threads import SUM_BLOCK, share
-from stagewise.runtime.vector_memory import load_within
+from stagewise.runtime.vector_memory import load, load_within, store
 from stagewise.runtime.vectors import Lanes, lane_sum, maximum, minimum, splat, where
 
 
@@ -51,6 +51,7 @@ def class_derivatives(probability: Lanes, is_own: Lanes, n_classes: int) -> tupl
 @kernel
 def _apply_softmax(rows: ScoredRows, lane: int) -> None:
     first, stop = share(rows.n_rows, lane, rows.n_lanes, SUM_BLOCK)
+    class_odds = rows.scratch[lane * (rows.n_outputs + 1) * LANES :]
     for start in range(first, stop, SUM_BLOCK):
         total = splat(0, np.float64, LANES)
         for row in range(start, minimum(start + SUM_BLOCK, stop), LANES):
@@ -61,11 +62,12 @@ def _apply_softmax(rows: ScoredRows, lane: int) -> None:
                 own, highest = where(target == output, raw, own), maximum(highest, raw)
             odds = splat(0, np.float64, LANES)
             for output in range(rows.n_outputs):
-                odds += exp(load_within(of_output(rows, rows.scores, output), row, LANES) - highest)
-            normaliser = highest + log(odds)
-            for output in range(rows.n_outputs):
                 raw = load_within(of_output(rows, rows.scores, output), row, LANES)
-                probability = minimum(exp(raw - normaliser), 1.0)
+                store(class_odds, output * LANES, exp(raw - highest))
+                odds += load(class_odds, output * LANES, LANES)
+            normaliser, share_of_one = highest + log(odds), 1.0 / odds
+            for output in range(rows.n_outputs):
+                probability = load(class_odds, output * LANES, LANES) * share_of_one
                 gradient, hessian = class_derivatives(probability, target == output, rows.n_outputs)
                 store_derivatives(rows, output, row, gradient, hessian, weight)
             total += noted_losses(rows, row, (normaliser - own) * weight)

@@ -34,6 +34,7 @@ from stagewise.runtime.structs import UNUSED_RESULT, Struct, Task, passing_of
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+_UNUSED_ADDRESS = ctypes.addressof(UNUSED_RESULT.contents)
 _OPTIONS: dict[str, Any] = {
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
@@ -131,11 +132,14 @@ class Kernel(_Compilable[Arguments, Result]):
     def __call__(self, *arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
         if keywords or len(arguments) != len(self._to_words):
             raise TypeError(f"{self.python.__name__} takes {len(self._to_words)} by position")
-        words: tuple[Any, ...] = sum(map(operator.call, self._to_words, arguments), ())
+        if len(arguments) == 1:  # the usual call in a round, which this makes twice as quick
+            words = self._to_words[0](arguments[0])
+        else:
+            words = sum(map(operator.call, self._to_words, arguments), ())
         if self._result is None:
-            return self._foreign_function(UNUSED_RESULT, None, *words)
+            return self._foreign_function(_UNUSED_ADDRESS, 0, *words)
         result = self._result.c_types[0]()
-        self._foreign_function(ctypes.byref(result), None, *words)
+        self._foreign_function(ctypes.addressof(result), 0, *words)
         return result.value
 
     def prepare(self) -> None:
@@ -151,7 +155,7 @@ class Kernel(_Compilable[Arguments, Result]):
     def _foreign_function(self) -> Any:
         self._link()
         c_types = [c_type for parameter in self._parameters for c_type in parameter.c_types]
-        return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, *c_types)(self._address)
+        return ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, *c_types)(self._address)
 
     def _layouts(self) -> list[str]:
         return [parameter.layout for parameter in self._parameters]

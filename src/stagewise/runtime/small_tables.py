@@ -1,4 +1,4 @@
-"""Looking up 64 floats at once in a table of 64, on processors that permute 64 bytes at a time."""
+"""Looking up many floats at once in a small table, on processors with AVX-512."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from numba import types
 from numpy.typing import NDArray
 
 from stagewise.runtime.kernels import processor_has
-from stagewise.runtime.primitives import BYTE, WORD, Site, primitive
+from stagewise.runtime.primitives import BYTE, INT32, WORD, Site, primitive
 from stagewise.runtime.spans import aligned_zeros, pointer_to
 from stagewise.runtime.vector_memory import concatenate
 from stagewise.runtime.vectors import VectorType, shuffle
@@ -62,3 +62,19 @@ def small_lookup(site: Site, tables: Any, start: Any, indices: Any) -> Any:
             for low, high in zip(parts[::2], parts[1::2], strict=True)
         ]
     return builder.bitcast(concatenate(site, parts[0]), ir.VectorType(ir.DoubleType(), ENTRIES))
+
+
+@primitive(lambda table, start, indices: VectorType(types.float32, indices.lanes))
+def lookup_singles(site: Site, table: Any, start: Any, indices: Any) -> Any:
+    """`table[start + indices % 32]` for float32 values and some multiple of 16 int32 indices."""
+    builder, kind = site.builder, ir.VectorType(ir.FloatType(), 16)
+    pointer = builder.bitcast(
+        pointer_to(site, table, site.cast(1, start), WORD(32)), kind.as_pointer()
+    )
+    low, high = (builder.load(builder.gep(pointer, [INT32(half)]), align=1) for half in (0, 1))
+    parts = [
+        shuffle(site, indices, indices, list(range(first, first + 16)))
+        for first in range(0, site.result.lanes, 16)
+    ]
+    name = "llvm.x86.avx512.vpermi2var.ps.512"
+    return concatenate(site, [site.call(name, kind, low, part, high) for part in parts])

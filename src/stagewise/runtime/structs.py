@@ -23,6 +23,9 @@ _TaskFunction = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, ctypes.c_int64)
 UNUSED_RESULT = ctypes.pointer(ctypes.c_int64())
 # Two cache lines on each side of a struct, lest one thread's writes slow another's neighbour.
 _MARGIN_WORDS = 16
+# Numbers come first, and addresses a margin later. Kernels change only numbers, so a thread that
+# follows addresses never waits for another's cache.
+_NUMBER_WORDS = 24
 
 
 class Task:
@@ -182,20 +185,24 @@ class Struct:
     """
 
     numba_type: ClassVar[StructType] = StructType("Struct", {}, None)
-    _n_words: ClassVar[int] = 0
+    _n_numbers: ClassVar[int] = 0
+    _n_words: ClassVar[int] = _NUMBER_WORDS + _MARGIN_WORDS
     address: int
 
     def __init_subclass__(cls) -> None:
         fields = dict(cls.numba_type.fields)
         for name, annotation in inspect.get_annotations(cls).items():
             passing = passing_of(annotation)
-            fields[name] = (cls._n_words, passing)
             if isinstance(passing.numba_type, types.Number):
+                fields[name], cls._n_numbers = (cls._n_numbers, passing), cls._n_numbers + 1
                 memory = "_floats" if annotation is float else "_words"
-                setattr(cls, name, _NumberField(cls._n_words, memory))
+                setattr(cls, name, _NumberField(fields[name][0], memory))
             else:
+                fields[name] = (cls._n_words, passing)
                 setattr(cls, name, _ObjectField(name, cls._n_words, passing))
-            cls._n_words += len(passing.c_types)
+                cls._n_words += len(passing.c_types)
+        if cls._n_numbers > _NUMBER_WORDS:
+            raise TypeError(f"{cls.__name__} has more than {_NUMBER_WORDS} numbers")
         cls.numba_type = StructType(cls.__qualname__, fields, cls.numba_type)
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Any:

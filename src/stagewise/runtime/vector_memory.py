@@ -109,8 +109,11 @@ def lookup(site: Site, table: Any, indices: Any) -> Any:
     width = 64 if processor_has("avx512vbmi") else 32 if processor_has("avx2") else 16
 
     def permute(first_entry: int, chosen: Any) -> Any:
-        # LLVM turns this pattern into a byte shuffle only at the processor's own width.
         entries = shuffle(site, table, table, [(first_entry + i) % 32 for i in range(width)])
+        if width == 64:
+            return site.call("llvm.x86.avx512.permvar.qi.512", entries.type, entries, chosen)
+        # LLVM turns this pattern into a byte shuffle only at the processor's own width, and only
+        # if the indices change in the innermost loop.
         result = entries.type(ir.Undefined)
         for lane in map(INT32, range(width)):
             entry = builder.extract_element(entries, builder.extract_element(chosen, lane))
@@ -127,17 +130,6 @@ def lookup(site: Site, table: Any, indices: Any) -> Any:
             low, is_high = builder.and_(chosen, last), builder.icmp_unsigned(">", chosen, last)
             parts.append(builder.select(is_high, permute(16, low), permute(0, low)))
     return concatenate(site, parts)
-
-
-@primitive(lambda table, indices: VectorType(table.item, indices.lanes))
-def permute(site: Site, table: Any, indices: Any) -> Any:
-    """`table[indices]` within vectors. One instruction only where each fills one register."""
-    builder = site.builder
-    result = site.context.get_value_type(site.result)(ir.Undefined)
-    for lane in map(INT32, range(site.result.lanes)):
-        entry = builder.extract_element(table, builder.extract_element(indices, lane))
-        result = builder.insert_element(result, entry, lane)
-    return result
 
 
 @primitive(types.none)

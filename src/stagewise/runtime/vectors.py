@@ -320,4 +320,5 @@ def lowest_one(site: Site, bits: Any) -> Any:
 def compress(site: Site, vector: Any, mask: Any) -> Any:
     """The chosen lanes moved to the front. The others are undefined."""
     name = f"llvm.experimental.vector.compress.{llvm_suffix(site.result)}"
-    return site.call(name, vector.type, vector, mask, vector.type(ir.Undefined))
+    # Were the others zeroed, Zen 4 and 5 would wait for the target register's last value.
+    return site.call(name, vector.type, vector, mask, vector)
