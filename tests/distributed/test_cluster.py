@@ -6,6 +6,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -246,6 +247,8 @@ def test_an_error_on_one_worker_is_the_error_of_the_fit(client):
         (lambda X, y: regressor().fit(X, y.mask(y == y.max())), ValueError, f"row {y.argmax():,}"),
         (lambda X, y: regressor().fit(X, y[y > 3]), ValueError, "X has 3,000 rows, but y has"),
         (lambda X, y: regressor().fit(X[y > 99], y[y > 99]), ValueError, "0 "),
+        (lambda X, y: regressor().fit(y, y), ValueError, "X must have 2 dimensions"),
+        (lambda X, y: regressor().fit(X, y.sum()), ValueError, "y must have 1 or 2 dimensions"),
         (lambda X, y: regressor().fit(X), ValueError, "needs both X and y"),
         (lambda X, y: regressor().fit(NUMBERS, y), TypeError, "X is not on a Dask cluster"),
         (lambda X, y: regressor(preset="friedman").fit(X, y), ValueError, "'exact'.*cluster"),
@@ -300,3 +303,12 @@ def test_rows_that_are_lost_for_good_give_an_error(client):
     rows = dd.from_delayed(client.scatter([X[:1000], X[1000:2000], X[2000:]]), meta=X[:0])
     with pytest.raises(ConnectionError, match="rows were lost"):
         regressor(callbacks=[killing(client, {2: 0}, [])]).fit(rows.persist(), y)
+
+
+def test_rows_that_no_worker_may_take_give_an_error(cluster):
+    rows = cluster.persist(da.ones((9, 2)), workers=["a worker that has gone"])
+    with (
+        dask.config.set({"distributed.comm.timeouts.connect": "1s"}),
+        pytest.raises(ConnectionError, match="no worker has taken up the rows"),
+    ):
+        regressor().fit(rows, np.arange(9))

@@ -45,7 +45,6 @@ class ClusterFit:
                             f"{len(self._answers):,}. {loss} See the workers' logs: they may lack "
                             "memory, or a firewall may keep them from each other's ports."
                         ) from None
-                    watch.has_lost_workers = True
 
     def _attempt(
         self, work: Work, tables: Sequence[Table | None], watch: Watch, stack: ExitStack

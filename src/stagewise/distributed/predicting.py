@@ -8,7 +8,7 @@ import dask
 import numpy as np
 from numpy.typing import NDArray
 
-from stagewise.distributed.tables import is_array, with_whole_rows
+from stagewise.distributed.tables import check_dimensions, is_array, with_whole_rows
 
 Predict = Callable[[Any], NDArray[Any]]
 
@@ -18,13 +18,14 @@ def predict_lazily(predict: Predict, X: Any, columns: list[Any] | None) -> Any:
 
     Predicting no rows shows the result's shape, and a wrong column before any task runs.
     """
+    check_dimensions(X, "X", (2,))
     shared = dask.delayed(_Shared(predict), traverse=False)
     if not is_array(X):
         meta = _for_partition(X._meta, _Shared(predict), columns)
         return X.map_partitions(_for_partition, shared, columns, meta=meta, enforce_metadata=False)
     import dask.array as da
 
-    empty = predict(np.empty((0, *X.shape[1:]), X.dtype))
+    empty = predict(np.empty((0, X.shape[1]), X.dtype))
     sizes = dict(zip("kl", empty.shape[1:], strict=False))
     inputs = (with_whole_rows(X), "ij", shared, None)
     return da.blockwise(

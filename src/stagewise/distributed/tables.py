@@ -35,6 +35,11 @@ class Collections:
     values: Sequence[Any]
     labels: Sequence[str]
 
+    def __post_init__(self) -> None:
+        for at, (value, label) in enumerate(zip(self.values, self.labels, strict=True)):
+            if is_dask(value):
+                check_dimensions(value, label, (1, 2) if at else (2,))
+
     def deal(self, watch: Watch, stack: ExitStack) -> Deal:
         client, held = watch.client, list[Future]()
         stack.callback(watch.release, held)
@@ -86,6 +91,12 @@ class Files:
             shares[worker][place] = None
             loads[worker] += sizes[place]
         return Deal(shares, self.opener)
+
+
+def check_dimensions(collection: Any, label: str, allowed: Sequence[int]) -> None:
+    if (count := getattr(collection, "ndim", 0)) not in allowed:
+        wanted = " or ".join(map(str, allowed))
+        raise ValueError(f"{label} must have {wanted} dimensions, and it has {count}. Reshape it.")
 
 
 def is_array(collection: Any) -> bool:

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import dask
 from dask.utils import parse_timedelta
-from distributed import Client, Future, KilledWorker, wait
+from distributed import Client, Future, KilledWorker, Scheduler, wait
 
 _SECONDS_BETWEEN_ROLL_CALLS = 1.0
 
@@ -17,11 +17,12 @@ class LostWorkerError(Exception):
 
 class Watch:
     def __init__(self, client: Client) -> None:
-        self.client, self.has_lost_workers = client, False
+        self.client, self._has_started = client, False
         self._last_roll_call = time.monotonic()
 
     def check(self, tasks: Sequence[Future], workers: Collection[str]) -> None:
         """Raise the error of a task, or LostWorkerError."""
+        self._has_started |= bool(workers)
         for task in tasks:
             if task.status == "error" and not isinstance(task.exception(), KilledWorker):
                 task.result()
@@ -33,17 +34,20 @@ class Watch:
             self._last_roll_call = time.monotonic()
 
     def await_rows(self, tasks: Sequence[Future]) -> None:
-        """A cluster may take any time to start. After a loss, it may stand idle only so long."""
+        """A cluster may take any time to start. Then it may stand idle only so long."""
         patience = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
         workers, last_activity = list(self.client.nthreads()), time.monotonic()
         while not self._are_done(tasks):
             self.check(tasks, workers)
-            if not self.has_lost_workers or any(self.client.processing().values()):
+            running = self.client.processing()
+            self._has_started |= bool(running)
+            if any(running.values()) or not self._has_started:
                 last_activity = time.monotonic()
-            if time.monotonic() > last_activity + patience:
+            is_overdue = time.monotonic() > last_activity + patience
+            if is_overdue and self.client.run_on_scheduler(_has_stranded_tasks):
                 raise ConnectionError(
-                    f"A worker was lost, and no other has taken up its rows for {patience:g} s. "
-                    "Add workers, and fit again. With checkpoint_dir, the fit then resumes."
+                    f"For {patience:g} s no worker has taken up the rows: theirs may be lost or "
+                    "paused. Add workers, and fit again. With checkpoint_dir, the fit then resumes."
                 )
         if any(task.status == "cancelled" for task in tasks):
             raise ConnectionError(
@@ -74,3 +78,8 @@ class Watch:
             with suppress(Exception):  # the tasks' states say it all
                 wait(tasks, timeout=_SECONDS_BETWEEN_ROLL_CALLS)
         return all(task.done() for task in tasks)
+
+
+def _has_stranded_tasks(dask_scheduler: Scheduler) -> bool:
+    """A cluster is also idle while its scheduler takes in a large graph."""
+    return bool(dask_scheduler.unrunnable or dask_scheduler.queued)
