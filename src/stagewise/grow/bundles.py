@@ -14,18 +14,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.data.entry_bins import EntryBinning, EntryBins
-from stagewise.grow.cells import Words
-from stagewise.grow.partition import LOOK_AHEAD
 from stagewise.grow.scan import LANES, padded
 from stagewise.runtime.kernels import inline, kernel
-from stagewise.runtime.spans import I32, I64, U8, aligned_zeros, prefetch
+from stagewise.runtime.spans import I32, I64, U8
 from stagewise.runtime.structs import Struct
-from stagewise.runtime.vector_memory import load, store
-from stagewise.runtime.vectors import lowest_one, mask_bits, minimum, splat
 
 NO_FEATURE = -1
-_STEP = 16  # entries of a row that are copied at once
-_LISTED_ROWS, _LISTED_ENTRIES = 256, 1024
+STEP = 16  # entries of a row that can be read at once
+# Listing so many entries before adding them takes as long as one mispredicted end of a row.
+_ENTRIES_PER_MISPREDICTION = 20
 
 
 class Bundle(Struct):
@@ -40,6 +37,7 @@ class Bundle(Struct):
     irregular: U8  # by band, a bit for each lane whose cuts are more than its running sums
     row_starts: I64
     cells: I32  # by row
+    is_ragged: bool  # rows are short, and their lengths hard to predict
 
     def __init__(self, table: EntryBins, binning: EntryBinning, features: NDArray[Any]) -> None:
         super().__init__(table=table, n_bins=binning.n_bins, features=features)
@@ -57,7 +55,7 @@ class Bundle(Struct):
         is_irregular = np.append(has_missing | binning.is_categorical[features], False)
         self.irregular = np.packbits(is_irregular[self.members], bitorder="little")
         self.row_starts = np.zeros(table.n_rows + 2, np.int64)
-        self.cells = np.empty(np.diff(table.starts)[features].sum() + _STEP, np.int32)
+        self.cells = np.empty(np.diff(table.starts)[features].sum() + STEP, np.int32)
 
 
 def deal_features(table: EntryBins, binning: EntryBinning, n_lanes: int) -> list[NDArray[Any]]:
@@ -97,90 +95,7 @@ def list_cells(bundle: Bundle) -> None:
             row = table.rows[entry]
             bundle.cells[ends[row]] = cell_of(bundle, member, table.bins[entry])
             ends[row] += 1
-
-
-class Tally(Struct):
-    """One thread's sums of a bundle's cells."""
-
-    bundle: Bundle
-    cells: I64  # by plane; all zero between nodes
-    n_cells: int
-    marks: U8  # by line; all zero between nodes
-    # The entries of some rows, end to end:
-    listed: I32
-    owners: U8  # the row of each, among those
-    row_words: I64
-
-    def __init__(self, bundle: Bundle) -> None:
-        n_lines, longest = len(bundle.band_of_line), _LISTED_ENTRIES + len(bundle.features) + _STEP
-        super().__init__(
-            bundle=bundle,
-            cells=aligned_zeros(2 * n_lines * LANES, np.int64),
-            n_cells=n_lines * LANES,
-            marks=aligned_zeros(n_lines + 64, np.uint8),
-            listed=aligned_zeros(longest, np.int32),
-            owners=aligned_zeros(longest, np.uint8),
-            row_words=aligned_zeros(_LISTED_ROWS, np.int64),
-        )
-
-
-@kernel
-def add_entries(tally: Tally, words: Words, rows: I32, n_rows: int, marks_lines: bool) -> None:
-    """The entries are listed first, since a loop over each row's would end in a misprediction."""
-    starts, cells, first = tally.bundle.row_starts, tally.bundle.cells, 0
-    listed, owners, row_words = tally.listed, tally.owners, tally.row_words
-    while first < n_rows:
-        some, count, n_listed = rows[first:], 0, 0
-        most = minimum(n_rows - first, _LISTED_ROWS)
-        while count < most and n_listed < _LISTED_ENTRIES:
-            prefetch(starts, some[count + LOOK_AHEAD])
-            prefetch(words.planes, some[count + LOOK_AHEAD])
-            coming = starts[some[count + LOOK_AHEAD // 2] :]
-            prefetch(cells, coming[0])
-            prefetch(cells, coming[0] + _STEP - 1)
-            start, done = starts[some[count]], 0
-            length = starts[some[count] + 1] - start
-            while done == 0 or done < length:
-                store(listed, n_listed + done, load(cells, start + done, _STEP))
-                store(owners, n_listed + done, splat(count, np.uint8, _STEP))
-                done += _STEP
-            count, n_listed = count + 1, n_listed + length
-        for plane in range(words.cell_format.n_planes):
-            own, total = words.planes[plane * words.n_rows :], 0
-            for index in range(count):
-                row_words[index] = own[some[index]]
-                total += row_words[index]
-            sums = tally.cells[plane * tally.n_cells :]
-            _add_listed(sums, listed[:n_listed], owners, row_words)
-            sums[0] += total
-        for entry in range(n_listed if marks_lines else 0):
-            tally.marks[np.uint64(listed[entry]) // np.uint64(LANES)] = 1
-        first += count
-
-
-@inline
-def _add_listed(sums: I64, listed: I32, owners: U8, words: I64) -> None:
-    for at in range(0, len(listed) - 3, 4):
-        # Loads first: the compiler cannot know that a store leaves them alone.
-        a, b, c, d = listed[at], listed[at + 1], listed[at + 2], listed[at + 3]
-        first, second = words[owners[at]], words[owners[at + 1]]
-        third, fourth = words[owners[at + 2]], words[owners[at + 3]]
-        sums[a] += first
-        sums[b] += second
-        sums[c] += third
-        sums[d] += fourth
-    for at in range(len(listed) // 4 * 4, len(listed)):
-        sums[listed[at]] += words[owners[at]]
-
-
-@kernel
-def take_marked_lines(tally: Tally, lines: I32) -> int:
-    """List line 0 and the marked ones in order, unmark them, and return how many there are."""
-    tally.marks[0], count = 1, 0
-    for start in range(0, len(lines), 64):
-        marked = mask_bits(load(tally.marks, start, 64) != 0)
-        store(tally.marks, start, splat(0, np.uint8, 64))
-        while marked:
-            lines[count] = start + lowest_one(marked)
-            count, marked = count + 1, marked & (marked - 1)
-    return count
+    starts, n_changes = bundle.row_starts, 0
+    for row in range(1, table.n_rows):
+        n_changes += starts[row + 1] - starts[row] != starts[row] - starts[row - 1]
+    bundle.is_ragged = n_changes * _ENTRIES_PER_MISPREDICTION > starts[table.n_rows]

@@ -3,15 +3,9 @@
 import numpy as np
 
 from stagewise.data.entry_bins import EntryBinning, EntryBins
-from stagewise.grow.bundles import (
-    Bundle,
-    Tally,
-    add_entries,
-    deal_features,
-    list_cells,
-    take_marked_lines,
-)
+from stagewise.grow.bundles import Bundle, deal_features, list_cells
 from stagewise.grow.entry_scan import BundleScan, scan_bundle
+from stagewise.grow.entry_tally import Tally, add_entries, take_marked_lines
 from stagewise.grow.histograms import move_tally
 from stagewise.grow.node_search import NO_NODE, NodeSearch, offer
 from stagewise.grow.partition import rows_of
