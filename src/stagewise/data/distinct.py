@@ -6,9 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.data.spread import Spread
+from stagewise.runtime.kernels import kernel
+from stagewise.runtime.spans import I64, U32
+from stagewise.runtime.vectors import minimum
 
-# NumPy widens codes to 8 bytes before it uses them. So many then stay in the cache.
+# Codes are widened before they are used. So many then stay in the cache.
 _STRETCH = 2**15
+_COUNTERS = 8
 
 
 def shared_codes(values: NDArray[Any], spread: Spread) -> tuple[NDArray[np.intp], int]:
@@ -38,12 +42,20 @@ def factorize(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray
 
 def count_codes(codes: NDArray[Any], n_values: int) -> NDArray[np.intp]:
     """The rows of each value, of which the last has the code -1."""
-    counts, step = np.zeros(n_values + 1, np.intp), max(_STRETCH, 8 * n_values)
-    for start in range(0, len(codes), step):
-        some = np.bincount(codes[start : start + step] + np.intp(1))
-        counts[: len(some)] += some
-    counts[-1] += counts[0]
-    return counts[1:]
+    # Neighbouring rows count apart, or each would wait for the one before to be stored.
+    counts = np.zeros(
+        (n_values, _COUNTERS if 64 * n_values <= min(len(codes), _STRETCH) else 1), np.int64
+    )
+    for start in range(0, len(codes), _STRETCH):
+        _count(codes[start : start + _STRETCH].astype(np.int32).view(np.uint32), n_values, counts)
+    return counts.sum(axis=1)
+
+
+@kernel
+def _count(codes: U32, n_values: int, counts: I64) -> None:
+    width = len(counts) // n_values
+    for row in range(len(codes)):
+        counts[minimum(codes[row], n_values - 1) * width + (row & (width - 1))] += 1
 
 
 def look_up(table: NDArray[Any], codes: NDArray[Any]) -> NDArray[Any]:

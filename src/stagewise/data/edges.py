@@ -11,10 +11,10 @@ from stagewise.data.binning import FeatureReader, level_edges, read_values
 from stagewise.data.features import Features, dense
 from stagewise.data.spread import ALONE, Spread
 from stagewise.runtime.kernels import inline, kernel
-from stagewise.runtime.spans import F64, I64, Bools
+from stagewise.runtime.spans import F64, I64
 from stagewise.runtime.structs import Struct
 from stagewise.runtime.vector_memory import load, store
-from stagewise.runtime.vectors import lane_numbers, mask_bits, minimum, reinterpret
+from stagewise.runtime.vectors import lane_numbers, mask_bits, maximum, minimum, reinterpret
 
 # Some 500 rows for each of 255 bins.
 _SAMPLE_ROWS = 2**17
@@ -75,7 +75,8 @@ def _cut(
     n_workers = max(1, min(n_threads, len(chosen), len(chosen) * len(sample) // _THREAD_VALUES))
     width = _CHUNK_VALUES // len(sample)
     if reader.strides.max() > 1:  # within the memory that the bins will take
-        width = max(width, min(_MATRIX_CHUNK_WIDTH, len(chosen) // (4 * n_workers)))
+        room = features.n_rows * len(chosen) // (8 * n_workers * len(sample))
+        width = max(width, min(_MATRIX_CHUNK_WIDTH, room))
     width = max(1, min(width, len(chosen) // n_workers))
     edges, counts = np.empty((len(chosen), max_bins)), np.empty(len(chosen), np.int64)
     starts = iter(range(0, len(chosen), width))
@@ -112,7 +113,8 @@ class _Chunk(Struct):
     max_bins: int
     columns: F64
     sizes: I64  # by column: the values at its front that its edges depend on
-    fit_singles: Bools
+    longest: int  # of the sizes. Infinities fill the other columns up to it
+    fits_singles: bool
     slots: I64
     ends: I64
 
@@ -123,22 +125,20 @@ class _Chunk(Struct):
             max_bins=max_bins,
             columns=np.empty((width, len(sample))),
             sizes=np.empty(width, np.int64),
-            fit_singles=np.empty(width, np.bool_),
             slots=np.empty(_SLOTS, np.int64),
             ends=np.empty(len(sample) + 1, np.int64),
         )
+        self._singles = np.empty((width, len(sample)), np.float32)
 
     def cut(self, features: I64, edges: F64, counts: I64) -> None:
         _read_columns(self, features)
-        for at, size in enumerate(self.sizes[: len(features)].tolist()):
-            column = self.columns[at, :size]
-            if self.fit_singles[at]:  # which are sorted in half the time
-                singles = self.ends.view(np.float32)[:size]
-                singles[:] = column
-                singles.sort()
-                column[:] = singles
-            else:
-                column.sort()
+        front = np.s_[: len(features), : self.longest]
+        if self.fits_singles:  # which are sorted in half the time
+            self._singles[front] = self.columns[front]
+            self._singles[front].sort()
+            self.columns[front] = self._singles[front]
+        else:
+            self.columns[front].sort()
         _cut_columns(self, edges, counts)
 
 
@@ -150,22 +150,32 @@ def _read_columns(chunk: _Chunk, features: I64) -> None:
         block = chunk.sample[start : start + 512]
         for at in range(len(features)):
             read_values(chunk.reader, features[at], block, chunk.columns[at * n_rows + start :])
+    longest, fits = 0, True
     for at in range(len(features)):
         column = chunk.columns[at * n_rows : (at + 1) * n_rows]
-        size, fits = _keep_few(column, chunk.max_bins, chunk.slots, chunk.ends), False
-        if size < 0:
-            size, fits = 0, True
-            for row in range(n_rows):
-                column[size] = value = column[row]
-                size += value == value
-            for row in range(size):
-                fits &= np.float32(column[row]) == column[row]
-        chunk.sizes[at], chunk.fit_singles[at] = size, fits
+        size = _keep_few(column, chunk.max_bins, chunk.slots, chunk.ends)
+        chunk.sizes[at] = size = _keep_present(column[:size])
+        longest = maximum(longest, size)
+        for row in range(size):
+            fits &= np.float32(column[row]) == column[row]
+    for at in range(len(features)):
+        for row in range(chunk.sizes[at], longest):
+            chunk.columns[at * n_rows + row] = np.inf
+    chunk.longest, chunk.fits_singles = longest, fits
+
+
+@inline
+def _keep_present(column: F64) -> int:
+    size = 0
+    for row in range(len(column)):
+        column[size] = value = column[row]
+        size += value == value
+    return size
 
 
 @inline
 def _keep_few(column: F64, most: int, slots: I64, seen: I64) -> int:
-    """Leaves each value once at the front, and counts them; or gives -1 if there are too many.
+    """Leaves each value once at the front, and counts them; or all, if they are too many.
 
     Values that all get a bin of their own need no sorting and counting of their rows.
     """
@@ -179,7 +189,7 @@ def _keep_few(column: F64, most: int, slots: I64, seen: I64) -> int:
             if slots[slot] != vacant:
                 slot = (slot + 1) & (_SLOTS - 1)
             elif count == most:
-                return -1
+                return len(column)
             else:
                 slots[slot] = seen[count] = word
                 count += 1

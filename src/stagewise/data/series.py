@@ -11,7 +11,7 @@ from stagewise.data.distinct import factorize
 
 # Polars fills gaps in 30 µs, and without that converts each in 10 ns.
 _MANY_GAPS = 3_000
-_MANY_LEVELS = 1_000  # which are read faster with all the unused ones than one by one
+_FEW_LEVELS = 100  # which are read faster one by one
 
 
 def from_series(native: Any) -> Cells:
@@ -55,6 +55,7 @@ def _from_polars(series: Any) -> Cells:
     if not declared:
         series = series.cast(pl.Categorical(pl.Categories.random()))
     physical = series.to_physical()
+    physical_type = physical.dtype
     if n_gaps:
         physical = physical.cast(pl.Int32).fill_null(-1)
     # Polars shares one list of levels between columns, so only the used ones are read.
@@ -63,10 +64,10 @@ def _from_polars(series: Any) -> Cells:
         used, counts = used[1:], np.roll(counts, -1)
         codes -= 1
     levels = series.dtype.categories
-    if isinstance(levels, pl.Categories) and len(used) > _MANY_LEVELS:
-        levels = levels.to_series()
-    is_series = isinstance(levels, pl.Series)
-    distinct = levels[used].to_list() if is_series else [levels[at] for at in used.tolist()]
+    if isinstance(levels, pl.Categories) and len(used) <= _FEW_LEVELS:
+        distinct = [levels[at] for at in used.tolist()]
+    else:
+        distinct = pl.Series(used).cast(physical_type).cat.to(series.dtype).to_list()
     cells = coded(codes, distinct, declared)
     cells.known_counts = counts if n_gaps else np.append(counts, 0)
     return cells

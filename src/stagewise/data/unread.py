@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 
 from stagewise.data.cells import Cells
 from stagewise.data.columns import Column
+from stagewise.runtime.spans import aligned_zeros
 
 
 def in_memory(n_bytes: int, spare: int = 0) -> NDArray[np.uint8]:
-    from stagewise.runtime.spans import aligned_zeros  # a file is read while Numba is imported
-
     return aligned_zeros(n_bytes, np.uint8)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stagewise.data.distinct import count_codes
 from stagewise.data.spread import ALONE, Spread
 from stagewise.data.sums import summable
 from stagewise.losses.base import Loss
@@ -19,8 +20,12 @@ def log_class_weights(
     codes: NDArray[Any], weight: NDArray[Any] | None, n_classes: int, spread: Spread
 ) -> Any:
     """The log of each class's share. A class that is absent gets a finite one."""
-    weight = None if weight is None else summable(weight, spread)
-    totals = spread.sum(np.bincount(codes.astype(np.intp), weight, n_classes))
+    totals: NDArray[Any]
+    if weight is None:
+        totals = count_codes(codes, n_classes)
+    else:
+        totals = np.bincount(codes.astype(np.intp), summable(weight, spread), n_classes)
+    totals = spread.sum(totals)
     return np.log(np.maximum(totals / totals.sum(), 1e-12))
 
 
