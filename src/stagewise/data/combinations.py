@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 from stagewise.data.shuffles import random_rows
 from stagewise.data.spread import ALONE, Spread
 from stagewise.runtime.kernels import kernel
-from stagewise.runtime.spans import I32, I64
+from stagewise.runtime.spans import I32, I64, prefetch
 
 Combination = tuple[int, ...]
 
 MOST_KEYS = 1 << 62
 _GOLDEN_RATIO = 0x9E37_79B9_7F4A_7C15 - (1 << 64)
+_AHEAD = 16
 # Ranking pairs costs rows times pairs, so it looks at a sample of the rows and the best features.
 _RANKING_ROWS = 30_000
 _RANKING_FEATURES = 24
@@ -51,21 +52,6 @@ class KeyIndex:
         self.of_row = np.empty(len(keys), np.int32)
         self.keys = known[: _number(keys, self._slots, known, 0, self.of_row)].copy()
 
-    @classmethod
-    def of_all(cls, keys: NDArray[np.int64], most_distinct: int, spread: Spread) -> "KeyIndex":
-        """The same cells in every process."""
-        own = cls(keys, most_distinct)
-        if spread.is_alone:
-            return own
-        every = spread.union(np.sort(own.keys))
-        index = cls(every, len(every))
-        index.of_row = index.find(own.keys)[own.of_row]
-        return index
-
-    def counts(self, spread: Spread) -> NDArray[np.intp]:
-        """Each cell's rows."""
-        return spread.sum(np.bincount(self.of_row, minlength=len(self)))
-
     def __len__(self) -> int:
         return len(self.keys)
 
@@ -81,6 +67,8 @@ def _number(keys: I64, slots: I32, known: I64, n_known: int, cells: I32) -> int:
     """New keys get new cells while `known` has room. Slots are a power of two, never all full."""
     mask = len(slots) - 1
     for row in range(len(keys)):
+        if row + _AHEAD < len(keys):
+            prefetch(slots, ((keys[row + _AHEAD] * _GOLDEN_RATIO) >> 32) & mask)
         key = keys[row]
         slot = ((key * _GOLDEN_RATIO) >> 32) & mask
         while slots[slot] >= 0 and known[slots[slot]] != key:

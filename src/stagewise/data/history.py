@@ -1,20 +1,21 @@
 """Which other training rows a row may learn from, and sums over those rows."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.data.combinations import KeyIndex, keys_of
-from stagewise.data.distinct import shared_codes
+from stagewise.data.distinct import count_codes, look_up, shared_codes
 from stagewise.data.shuffles import random_places, random_rows
 from stagewise.data.spread import ALONE, Spread
 from stagewise.runtime.kernels import kernel
 from stagewise.runtime.random import random_key
 from stagewise.runtime.spans import F64, I32, I64
 
-Sums = NDArray[np.float64]
-_Pass = tuple[NDArray[np.intp], NDArray[np.intp]]  # rows in order, and where each batch starts
+Sums = NDArray[np.float64]  # by term, then by row or cell
+_Tally = tuple[NDArray[Any], NDArray[Any], Sums]  # by batch and key: each, and their sums
 
 # Processes exchange a sum for each batch and cell, so more rows than this go in a few batches.
 _MOST_ROWS_IN_ORDER, _BATCHES, _SAMPLE_ROWS = 50_000, 64, 4096
@@ -39,11 +40,22 @@ def in_batches(moments: NDArray[Any], spread: Spread) -> NDArray[Any]:
     return np.searchsorted(np.sort(sample)[:: _SAMPLE_ROWS // _BATCHES][1:], moments, "right")
 
 
+@dataclass(frozen=True)
+class CellSums:
+    """The rows of all processes, by their keys."""
+
+    index: KeyIndex
+    counts: NDArray[Any]
+    totals: Sums
+    seen: Sums  # for each own row: over the rows that it sees in its cell
+
+
 class History:
     """Rows in a sequence of batches. A row sees the earlier batches, and never its own group.
 
     By default the rows, or the `groups`, come in a random order. With `times`, every moment is a
     batch, in order. With `folds`, which keep groups whole, a row sees all the other folds.
+    Rows are given to `sums` in the `order` of their batches, and so are read one after another.
     """
 
     def __init__(
@@ -57,73 +69,78 @@ class History:
     ) -> None:
         if folds is not None and times is not None:
             raise ValueError("Folds would let rows see the future: give folds or times, not both.")
-        self._spread, self._sees_later, self._may_see_group = (
-            spread,
-            folds is not None,
-            times is not None,
-        )
-        self._groups = None if groups is None else shared_codes(groups, spread)[0]
+        self._sees_later, self._may_see_group = folds is not None, times is not None
         given = times if folds is None else folds
         if given is None:
             given = in_batches(random_moments(n_rows, seed, groups, spread), spread)
-        self._batch, self._n_batches = shared_codes(given, spread)
-        self._own_passes = self._passes(self._batch)
+        batch, self._n_batches = shared_codes(given, spread)
+        batch = batch.astype(np.min_scalar_type(self._n_batches))
+        self.order, self._spread = np.argsort(batch, kind="stable"), spread
+        self._batch = batch[self.order]
+        self._groups = None if groups is None else shared_codes(groups, spread)[0][self.order]
 
-    def sums(self, cells: NDArray[np.int32], n_cells: int, terms: Sums) -> tuple[Sums, Sums, Any]:
-        """Sums of summable terms, over the rows that each row sees in its cell and over each cell.
-
-        Then the number of rows of each row's group in its cell, or 1 without groups.
-        """
-        seen, totals = self._accumulate(cells, n_cells, terms)
+    def sums(self, keys: NDArray[np.int64], n_keys: int, terms: Sums) -> tuple[CellSums, Any]:
+        """Of summable terms. Then the rows of each row's group in its cell, or 1 without groups."""
+        cells = self._accumulate(keys, n_keys, terms)
         if self._groups is None:
-            return seen, totals, 1
-        keys = keys_of([self._groups, cells], [0, n_cells])
-        own = KeyIndex.of_all(keys, len(keys), self._spread)
+            return cells, 1
+        keys = keys_of([self._groups, cells.index.of_row], [0, len(cells.index)])
+        own = self._accumulate(keys, len(keys), terms if self._may_see_group else terms[:0])
         if self._may_see_group:
-            seen -= self._accumulate(own.of_row, len(own), terms)[0]
-        return seen, totals, own.counts(self._spread)[own.of_row]
+            cells.seen[:] -= own.seen
+        return cells, look_up(own.counts, own.index.of_row)
 
-    def _accumulate(self, cells: NDArray[np.int32], n_cells: int, terms: Sums) -> tuple[Sums, Sums]:
+    def _accumulate(self, keys: NDArray[np.int64], n_keys: int, terms: Sums) -> CellSums:
+        own = KeyIndex(keys, n_keys)
         if self._spread.is_alone:
-            return _run_passes(self._own_passes, cells, n_cells, terms)
+            counts = count_codes(own.of_row, len(own) + 1)[:-1]
+            return CellSums(own, counts, *self._pass(self._batch, own.of_row, len(own), terms))
         # The rows of one batch and cell stand in as one row, which every process then has.
-        keys = self._batch * n_cells + cells
-        index = KeyIndex.of_all(keys, self._n_batches * n_cells, self._spread)
-        sums = np.column_stack([np.bincount(index.of_row, own, len(index)) for own in terms.T])
-        batch, cell = np.divmod(index.keys, n_cells)
-        sums = self._spread.sum(sums.astype(np.float64))
-        seen, totals = _run_passes(self._passes(batch), cell.astype(np.int32), n_cells, sums)
-        return seen[index.of_row], totals
+        pair_keys = keys_of([self._batch, own.of_row], [0, len(own)])
+        pairs = KeyIndex(pair_keys, self._n_batches * len(own))
+        own_batch, own_cell = np.divmod(pairs.keys, len(own) + 1)
+        sums = np.array([np.bincount(pairs.of_row, t, len(pairs)) for t in (None, *terms)], float)
+        tally = own_batch.astype(self._batch.dtype), own.keys[own_cell], sums
+        batch, every, sums = self._spread.collective.combine(tally, _merged)
 
-    def _passes(self, batch: NDArray[Any]) -> list[_Pass]:
-        order = np.argsort(batch.astype(np.min_scalar_type(self._n_batches)), kind="stable")
-        starts = np.concatenate([[0], np.cumsum(np.bincount(batch))])
-        if not self._sees_later:
-            return [(order, starts)]
-        return [(order, starts), (order[::-1].copy(), len(batch) - starts[::-1])]
+        index = KeyIndex(distinct := np.unique(every), len(distinct))
+        cell, known = index.find(every), index.find(own.keys)
+        totals, seen = self._pass(batch, cell, len(index), sums[1:])
+        places = keys_of([batch, cell], [0, len(index)]).searchsorted(
+            keys_of([own_batch, known[own_cell]], [0, len(index)])
+        )
+        index.of_row = known[own.of_row]
+        counts = np.bincount(cell, sums[0], len(index))
+        return CellSums(index, counts, totals, seen.take(places[pairs.of_row], axis=1))
+
+    def _pass(self, batch: Any, cells: I32, n_cells: int, terms: Sums) -> tuple[Sums, Sums]:
+        starts = batch.searchsorted(np.arange(self._n_batches + 1, dtype=batch.dtype))
+        totals, seen = np.zeros((len(terms), n_cells)), np.empty(terms.shape)
+        for term in range(len(terms)):
+            _add_seen(starts, self._sees_later, cells, terms[term], totals[term], seen[term])
+        return totals, seen
 
 
-def _run_passes(
-    passes: list[_Pass], cells: NDArray[np.int32], n_cells: int, terms: Sums
-) -> tuple[Sums, Sums]:
-    seen, width = np.zeros(terms.shape), terms.shape[1]
-    for order, starts in passes:
-        totals = np.zeros((n_cells, width))
-        _add_earlier(order, starts, cells, terms.ravel(), width, totals.ravel(), seen.ravel())
-    return seen, totals
+def _merged(one: _Tally, other: _Tally) -> _Tally:
+    batch, keys, sums = (np.concatenate(both, axis=-1) for both in zip(one, other, strict=True))
+    order = np.lexsort((keys, batch))
+    batch, keys, is_new = batch[order], keys[order], np.ones(len(order), np.bool_)
+    is_new[1:] = (batch[1:] != batch[:-1]) | (keys[1:] != keys[:-1])
+    sums = np.add.reduceat(sums.take(order, axis=1), np.flatnonzero(is_new), axis=1)
+    return batch[is_new], keys[is_new], np.ascontiguousarray(sums)
 
 
 @kernel
-def _add_earlier(
-    order: I64, starts: I64, cells: I32, terms: F64, width: int, totals: F64, seen: F64
+def _add_seen(
+    starts: I64, sees_later: bool, cells: I32, terms: F64, totals: F64, seen: F64
 ) -> None:
+    for row in range(len(cells) * sees_later):
+        totals[cells[row]] += terms[row]
     for batch in range(len(starts) - 1):
-        rows = order[starts[batch] : starts[batch + 1]]
-        for at in range(len(rows)):
-            row, cell = rows[at] * width, cells[rows[at]] * width
-            for term in range(width):
-                seen[row + term] += totals[cell + term]
-        for at in range(len(rows)):
-            row, cell = rows[at] * width, cells[rows[at]] * width
-            for term in range(width):
-                totals[cell + term] += terms[row + term]
+        start, stop = starts[batch], starts[batch + 1]
+        for row in range(start, stop * sees_later):
+            totals[cells[row]] -= terms[row]
+        for row in range(start, stop):
+            seen[row] = totals[cells[row]]
+        for row in range(start, stop):
+            totals[cells[row]] += terms[row]

@@ -17,6 +17,7 @@ from stagewise.data.combinations import (
     digits_of,
     keys_of,
 )
+from stagewise.data.distinct import look_up
 from stagewise.data.features import Features
 from stagewise.data.history import History
 from stagewise.data.spread import ALONE, Spread
@@ -89,29 +90,37 @@ class TargetStatistics:
         is another permutation, with the same statistics. The prior is weighed in mean rows.
         `spread` is that of the training rows.
         """
-        training = slice(None) if rows is None else rows
-        terms = _terms(targets[training], None if weights is None else weights[training], spread)
+        training = np.arange(len(targets)) if rows is None else rows
         folds, times, groups = (
             None if own is None else own[training] for own in (folds, times, groups)
         )
-        history = History(len(terms), seed, folds, times, groups, spread)
+        history = History(len(training), seed, folds, times, groups, spread)
+        training, n_trained = training[history.order], len(training)
+        terms = _terms(targets[training], None if weights is None else weights[training], spread)
+        # The other rows follow the training rows, and `places` puts them all back.
+        sequence = np.append(training, np.delete(np.arange(len(targets)), training))
+        places = np.empty(len(targets), np.intp)
+        places[sequence] = np.arange(len(sequence))
         digits = _digits(features, {at: n_levels[at] for group in combinations for at in group})
+        digits = {at: look_up(own, sequence) for at, own in digits.items()}
         lookups, blocks = [], []
         for combination in combinations:
             sizes = tuple(int(n_levels[at]) for at in combination)
             if count_keys(sizes) > MOST_KEYS:
                 raise ValueError(f"Features {combination} have too many levels to combine.")
             keys = keys_of([digits[at] for at in combination], sizes)
-            index = KeyIndex.of_all(keys[training], count_keys(sizes), spread)
-            seen, totals, n_own = history.sums(index.of_row, len(index), terms)
-            values = np.zeros((terms.shape[1], len(index) + 1), np.float32)
-            values[:-1, :-1] = _means(totals, prior_weight)
-            values[-1, :-1] = index.counts(spread)
-            block = values.take(index.of_row if rows is None else index.find(keys), axis=1)
-            block[:-1, training] = _means(seen, prior_weight)
-            block[-1, training] -= n_own  # a new row is not in its own count either
+            cells, n_own = history.sums(keys[:n_trained], count_keys(sizes), terms)
+            index = cells.index
+            values = np.zeros((len(terms), len(index) + 1), np.float32)
+            _write_means(cells.totals, prior_weight, values[:-1, :-1])
+            values[-1, :-1] = cells.counts
+            block = np.empty((len(terms), len(sequence)), np.float32)
+            _write_means(cells.seen, prior_weight, block[:-1, :n_trained])
+            # A new row is not in its own count either.
+            block[-1, :n_trained] = look_up(values[-1], index.of_row) - n_own
+            block[:, n_trained:] = values.take(index.find(keys[n_trained:]), axis=1)
             lookups.append(Lookup(tuple(map(int, combination)), sizes, index.keys, values))
-            blocks.append(block.T)
+            blocks.append(block.take(places, axis=1, mode="wrap").T)
         return cls(lookups), blocks
 
     def in_order(self) -> "TargetStatistics":
@@ -196,17 +205,15 @@ def _digits(features: Features, n_levels: Mapping[int, int]) -> dict[int, NDArra
 def _terms(targets: NDArray[Any], weights: NDArray[Any] | None, spread: Spread) -> NDArray[Any]:
     """Each row's weight, and its weight times each standardised target. All are summable."""
     columns = targets.T if targets.ndim > 1 else [targets]
-    terms = np.ones((len(targets), 1 + len(columns)))
+    terms = np.ones((1 + len(columns), len(targets)))
     if weights is not None:
-        terms[:, 0] = weights = summable(weights / mean(weights, None, spread), spread)
+        terms[0] = weights = summable(weights / mean(weights, None, spread), spread)
     for position, column in enumerate(columns, 1):
         centred = column - mean(column, weights, spread)
         deviation = mean(np.abs(centred), weights, spread) or 1
-        terms[:, position] = summable(centred * terms[:, 0] / deviation, spread)
+        terms[position] = summable(centred * terms[0] / deviation, spread)
     return terms
 
 
-def _means(sums: NDArray[np.float64], prior_weight: float) -> NDArray[np.float32]:
-    means = np.empty((sums.shape[1] - 1, len(sums)), np.float32)
-    np.divide(sums.T[1:], sums.T[0] + prior_weight, out=means)
-    return means
+def _write_means(sums: NDArray[np.float64], prior_weight: float, means: NDArray[Any]) -> None:
+    np.divide(sums[1:], sums[0] + prior_weight, out=means)
