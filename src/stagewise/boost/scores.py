@@ -6,7 +6,6 @@ from stagewise.runtime.kernels import kernel
 from stagewise.runtime.spans import I32
 from stagewise.runtime.structs import Struct
 from stagewise.runtime.threads import SUM_BLOCK, run_lanes, share
-from stagewise.runtime.vector_memory import gather, load_within, store_within
 
 
 class ScoreUpdate(Struct):
@@ -27,6 +26,5 @@ def _add_values(update: ScoreUpdate, lane: int) -> None:
     for output in range(width):
         scores = of_output(rows, rows.scores, update.first_output + output)
         values = update.tree.values[output:]
-        for row in range(first, stop, 8):
-            reached = gather(values, load_within(update.slots, row, 8) * width)
-            store_within(scores, row, load_within(scores, row, 8) + reached)
+        for row in range(first, stop):
+            scores[row] += values[update.slots[row] * width]

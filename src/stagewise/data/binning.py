@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from stagewise.data.features import Features, dense
 from stagewise.runtime.kernels import inline, kernel, processor_has
 from stagewise.runtime.small_tables import lookup_singles
-from stagewise.runtime.spans import F32, F64, I64, U8, aligned_zeros, span_at
+from stagewise.runtime.spans import F32, F64, I64, U8, aligned_zeros, prefetch, span_at
 from stagewise.runtime.structs import Struct
 from stagewise.runtime.vector_memory import load, store
 from stagewise.runtime.vectors import convert, count_ones, mask_bits, splat, where
@@ -51,13 +51,16 @@ def read_values(reader: FeatureReader, feature: int, rows: I64, values: F64) -> 
     address, stride = reader.addresses[feature], reader.strides[feature]
     extent = (reader.n_rows - 1) * stride + 1
     if reader.item_sizes[feature] == 4:
-        _copy_rows(span_at(address, np.float32, extent), stride, rows, values)
+        _copy_rows(span_at(address, np.float32, extent), stride, rows, values, feature)
     else:
-        _copy_rows(span_at(address, np.float64, extent), stride, rows, values)
+        _copy_rows(span_at(address, np.float64, extent), stride, rows, values, feature)
 
 
 @inline
-def _copy_rows(column: Any, stride: int, rows: I64, values: F64) -> None:
+def _copy_rows(column: Any, stride: int, rows: I64, values: F64, feature: int) -> None:
+    # Features that share cache lines take turns to fetch those of the rows that follow.
+    for index in range(feature & 7, len(rows), 8):
+        prefetch(column, (rows[index] + len(rows)) * stride)
     for index in range(len(rows)):
         values[index] = column[rows[index] * stride]
 

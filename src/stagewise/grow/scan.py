@@ -25,8 +25,8 @@ from stagewise.runtime.vectors import (
     lowest_one,
     mask_bits,
     maximum,
-    minimum,
     multiply_add,
+    reinterpret,
     splat,
     where,
 )
@@ -163,26 +163,29 @@ def raise_bar(scanner: Scanner) -> float:
 def _may_pass_bar(scanner: Scanner, cells: I64, masses: I64, moved: int) -> bool:
     """A test for one output that most features fail, with no division and no branch to mispredict.
 
-    It checks only a cut's lighter side, and leaves out the L1 penalty, which only lowers scores.
+    Of the limits on rows and on hessians it checks the one that binds more. It leaves out the L1
+    penalty, which can only lower a score.
     """
     cell_format, l2, last = scanner.cell_format, scanner.cell_format.l2, len(cells) - 1
     total, total_mass = gradient_of(cell_format, cells[last]), mass_of(cell_format, masses[last])
+    field, least = (1 << cell_format.count_bits) - 1, cell_format.min_rows
+    rows_bind = least * float(total_mass) > (total_mass & field) * float(cell_format.min_mass)
+    if not (scanner.has_few_rows and rows_bind):
+        field, least = cell_format.mass_mask, cell_format.min_mass
     moved_word, moved_mass = cells[0] & moved, mass_of(cell_format, masses[0]) & moved
-    count_mask = (1 << cell_format.count_bits) - 1
-    least_count = cell_format.min_rows if scanner.has_few_rows else 0
-    # With curvatures A + B = S, the score is (G_L·S - G·A)² / (A·B·S) + G² / S.
-    both = total_mass + 2 * l2
-    needed, passes = scanner.bar * both - total * total, 0
+    low, extent = (moved_mass & field) + least, (total_mass & field) - 2 * least
+    # With curvatures A + B = S, the score is (G_L - G·A / S)² · S / (A·B) + G² / S.
+    both, shift = total_mass + 2 * l2, l2 - moved_mass
+    slope, passes = -total / both, 0
+    needed = (scanner.bar + total * slope) / both
     for start in range(0, len(cells), LANES):
-        mass = mass_of(cell_format, load(masses, start, LANES)) - moved_mass
-        curvature = exact_float(mass) + l2
+        words = load(masses, start, LANES)
+        is_valid = reinterpret((words & field) - low, np.uint64) <= extent
+        curvature = exact_float(mass_of(cell_format, words)) + shift
         gradient = gradient_of(cell_format, load(cells, start, LANES) - moved_word)
-        tilt = multiply_add(gradient, both, -total * curvature)
-        is_high = tilt * tilt >= (both - curvature) * curvature * needed
-        lighter = minimum(mass, total_mass - mass)
-        is_valid = (lighter >= cell_format.min_mass) & (lighter & count_mask >= least_count)
-        passes |= mask_bits(is_high & is_valid)
-    return passes != 0
+        tilt = multiply_add(curvature, slope, gradient)
+        passes |= mask_bits(is_valid & (tilt * tilt >= (both - curvature) * (curvature * needed)))
+    return extent >= 0 and passes != 0
 
 
 @inline
