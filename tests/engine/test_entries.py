@@ -98,6 +98,26 @@ def test_entries_give_the_same_model_as_bins(seed):
         np.testing.assert_array_equal(bundled.predict_raw(form), plain.predict_raw(X))
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_bounds_pass_over_no_feature_that_wins_an_oblivious_level(seed):
+    rng = np.random.default_rng(seed)
+    X, y = awkward_matrix(rng, rng.choice([60, 700, 11_000]), 40)
+    X = np.nan_to_num(X, posinf=3, neginf=-3)  # a feature with gaps is always scanned
+    model = sw.BoostingRegressor(
+        preset="xgboost",
+        growth="oblivious",
+        n_estimators=4,
+        min_samples_leaf=rng.choice([1, 20]),
+        l1_regularization=rng.choice([0, 0.5]),
+        l2_regularization=rng.choice([0, 3.0]),
+        min_split_gain=rng.choice([0, 1.0]),
+        subsample=rng.choice([1, 0.7]),
+        bundle_features=False,
+    )
+    bundled = sw.BoostingRegressor(**model.get_params()).fit(sparse.csr_array(X), y.round())
+    assert_same_trees(bundled, model.fit(X, y.round()))
+
+
 def test_edges_from_a_sample_of_the_rows_are_the_same_too():
     X, y = awkward_matrix(np.random.default_rng(3), 140_000, 12)
     model = sw.BoostingRegressor(preset="lightgbm", n_estimators=2, bundle_features=False)

@@ -1,21 +1,23 @@
 """An oblivious tree's level from a table's entries, one feature at a time.
 
-A whole level's histograms would outgrow the entries. So each row is labelled with its node, and a
-feature is added up and scanned only in the nodes that hold some of its entries.
+A whole level's histograms would outgrow the entries, so they only leave a bound for each feature.
+Each row is labelled with its node. The few features that may win are then added up again, and
+scanned in the nodes that hold some of their entries.
 """
 
 import numpy as np
 
 from stagewise.data.entry_bins import EntryBinning, EntryBins
+from stagewise.grow.entry_bounds import take_bounds
 from stagewise.grow.entry_scan import FEATURE_CELLS, finish_entries
+from stagewise.grow.entry_search import EntrySearch
 from stagewise.grow.node_search import NodeSearch, allowed_for, count_sides, node_of
 from stagewise.grow.oblivious import add_level_gains, follow_level, reset_level, take_level_gains
 from stagewise.grow.partition import rows_of
-from stagewise.grow.pool import HistogramPool
 from stagewise.grow.scan import LANES, padded
-from stagewise.runtime.kernels import kernel
+from stagewise.runtime.kernels import kernel, perform
 from stagewise.runtime.spans import F64, I32, I64, U8, aligned_zeros
-from stagewise.runtime.structs import Struct, Structs
+from stagewise.runtime.structs import Struct, Structs, Task
 from stagewise.runtime.vector_memory import load
 from stagewise.runtime.vectors import lowest_one, mask_bits, maximum
 
@@ -23,8 +25,8 @@ _PLACE_CELLS = 2 * FEATURE_CELLS + LANES  # at a power of two, places would shar
 
 
 class _Lane(Struct):
-    first: int  # its features
-    stop: int
+    bounds: F64  # by member of its bundle
+    order: I64  # of the members, by feature
     tallies: I64  # by place, then by plane; all zero between features, but for place 0
     touched: U8  # by place
     running: I64  # by plane
@@ -38,6 +40,8 @@ class EntryLevels(Struct):
     """
 
     nodes: NodeSearch
+    search: EntrySearch
+    do_job: Task
     table: EntryBins
     n_bins: I64
     lanes: Structs[_Lane]
@@ -52,27 +56,23 @@ class EntryLevels(Struct):
 
     def __init__(self, nodes: NodeSearch, table: EntryBins, binning: EntryBinning) -> None:
         super().__init__(nodes=nodes, table=table, n_bins=binning.n_bins)
-        tree, n_lanes = nodes.tree, len(nodes.lanes)
-        n_places = tree.max_leaves + 1
-        work = np.cumsum(np.minimum(np.diff(table.starts), 1) * binning.n_bins * 8)
-        work += table.starts[1:]
-        bounds = [0, *work.searchsorted(np.arange(1, n_lanes) * work[-1] / n_lanes), len(work)]
+        self.search, tree = EntrySearch(nodes, table, binning), nodes.tree
+        self.do_job, n_places = nodes.do_jobs, tree.max_leaves + 1
         self.lanes = Structs(
             _Lane(
-                first=int(bounds[lane]),
-                stop=int(bounds[lane + 1]),
+                bounds=np.zeros(len(lane.scan.bundle.features)),
+                order=np.argsort(lane.scan.bundle.features),
                 tallies=aligned_zeros(n_places * _PLACE_CELLS, np.int64),
                 touched=aligned_zeros(n_places + 64, np.uint8),
                 running=aligned_zeros(2 * FEATURE_CELLS, np.int64),
                 gains=aligned_zeros(2 * FEATURE_CELLS, np.float64),
             )
-            for lane in range(n_lanes)
+            for lane in self.search.lanes
         )
         self.labels = np.full(table.n_rows, -1, np.int64)
         self.places, self.occupants = np.zeros((2, len(tree.nodes) + 1), np.int32)
         self.totals = np.zeros(2 * n_places, np.int64)
-        nodes.pool = HistogramPool(tree, np.array([LANES]), 1)  # stays empty
-        nodes.do_jobs = _label_rows.bind(self).unowned()
+        nodes.do_jobs = _do_job.bind(self).unowned()
         nodes.offer_splits, nodes.follow_split = (
             _offer_splits.bind(self).unowned(),
             _follow.bind(self).unowned(),
@@ -80,9 +80,10 @@ class EntryLevels(Struct):
 
 
 @kernel
-def _label_rows(levels: EntryLevels, unused: int) -> None:
+def _do_job(levels: EntryLevels, unused: int) -> None:
     nodes, words = levels.nodes, levels.nodes.words
     n_planes = words.cell_format.n_planes
+    perform(levels.do_job, 0)
     if nodes.built[0] == 0 or nodes.tree.first_new != levels.level_start:
         levels.no_label, levels.level_start = levels.last_label, nodes.tree.first_new
         levels.is_followed = False
@@ -127,24 +128,44 @@ def _finish_place(levels: EntryLevels, lane: _Lane, feature: int, place: int) ->
 
 @kernel
 def _offer_splits(levels: EntryLevels, lane_number: int) -> None:
-    table, lane = levels.table, levels.lanes[lane_number]
-    scanners = levels.nodes.lanes[lane_number].scanners
-    shared = reset_level(scanners[0])
-    for feature in range(lane.first, lane.stop):
-        is_empty = table.starts[feature] == table.starts[feature + 1]
-        if is_empty or not allowed_for(levels.nodes, 0, 0)[feature]:
-            continue
-        _add_feature(levels, lane, feature)
-        n_cells = padded(levels.n_bins[feature])
-        gains = lane.gains[: n_cells * (1 + table.has_missing[feature])]
-        for start in range(0, levels.last_label - levels.no_label + 1, 64):
-            touched = mask_bits(load(lane.touched, start, 64) != 0)
-            while touched:
-                place, touched = start + lowest_one(touched), touched & (touched - 1)
-                _finish_place(levels, lane, feature, place)
-                scanners[1].node, scanners[1].feature = levels.occupants[place], feature
-                add_level_gains(scanners[1], gains, lane.running, n_cells, FEATURE_CELLS)
-        take_level_gains(shared, feature, gains, n_cells)
+    lane, scan = levels.lanes[lane_number], levels.search.lanes[lane_number].scan
+    bounds, features, scanner = (
+        lane.bounds,
+        scan.bundle.features,
+        scan.nodes.lanes[lane_number].scanners[0],
+    )
+    take_bounds(scan, bounds)
+    likeliest, highest = 0, 0.0
+    for member in range(len(bounds)):
+        if not allowed_for(levels.nodes, 0, 0)[features[member]]:
+            bounds[member] = 0.0
+        if highest < bounds[member] < np.inf:
+            likeliest, highest = member, bounds[member]
+    shared = reset_level(scanner)
+    if highest > 0:
+        _scan_feature(levels, lane_number, features[likeliest])
+    least_gain = shared[0].gain
+    reset_level(scanner)  # the first of equal features must win, so they are scanned in order
+    for index in range(len(bounds)):
+        bound = bounds[lane.order[index]]
+        if bound >= least_gain and bound > shared[0].gain:
+            _scan_feature(levels, lane_number, features[lane.order[index]])
+
+
+@kernel
+def _scan_feature(levels: EntryLevels, lane_number: int, feature: int) -> None:
+    lane, scanners = levels.lanes[lane_number], levels.nodes.lanes[lane_number].scanners
+    _add_feature(levels, lane, feature)
+    n_cells = padded(levels.n_bins[feature])
+    gains = lane.gains[: n_cells * (1 + levels.table.has_missing[feature])]
+    for start in range(0, levels.last_label - levels.no_label + 1, 64):
+        touched = mask_bits(load(lane.touched, start, 64) != 0)
+        while touched:
+            place, touched = start + lowest_one(touched), touched & (touched - 1)
+            _finish_place(levels, lane, feature, place)
+            scanners[1].node, scanners[1].feature = levels.occupants[place], feature
+            add_level_gains(scanners[1], gains, lane.running, n_cells, FEATURE_CELLS)
+    take_level_gains(scanners[0].best, feature, gains, n_cells)
 
 
 @kernel

@@ -13,9 +13,10 @@ from stagewise.grow.cells import gradient_of, mass_of, may_be_leaf
 from stagewise.grow.histograms import finish_tally
 from stagewise.grow.node_search import NodeSearch, allowed_for, node_of
 from stagewise.grow.scan import LANES, padded, raise_bar, scan_feature, score_parent
+from stagewise.grow.tree import OBLIVIOUS
 from stagewise.runtime.kernels import kernel
 from stagewise.runtime.maths import exact_float
-from stagewise.runtime.spans import I32, I64, Bools, aligned_zeros, prefetch
+from stagewise.runtime.spans import F64, I32, I64, Bools, aligned_zeros, prefetch
 from stagewise.runtime.structs import Struct
 from stagewise.runtime.vector_memory import load
 from stagewise.runtime.vectors import (
@@ -38,11 +39,16 @@ class BundleScan(Struct):
     is_categorical: Bools
     tally: I64  # of one feature; all zero between uses
     running: I64  # of one feature, by plane
+    # Of an oblivious tree's level, from `add_gain_changes`:
+    changes: F64  # by cell
+    parent_scores: float
 
     def __init__(self, nodes: NodeSearch, lane: int, bundle: Bundle, is_categorical: Bools) -> None:
         super().__init__(nodes=nodes, lane=lane, bundle=bundle, is_categorical=is_categorical)
         self.tally = aligned_zeros(FEATURE_CELLS, np.int64)
         self.running = aligned_zeros(2 * FEATURE_CELLS, np.int64)
+        if nodes.tree.growth == OBLIVIOUS:
+            self.changes = aligned_zeros(len(bundle.band_of_line) * LANES, np.float64)
 
 
 @kernel

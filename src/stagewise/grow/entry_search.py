@@ -4,6 +4,7 @@ import numpy as np
 
 from stagewise.data.entry_bins import EntryBinning, EntryBins
 from stagewise.grow.bundles import Bundle, deal_features, list_cells
+from stagewise.grow.entry_bounds import add_gain_changes
 from stagewise.grow.entry_scan import BundleScan, scan_bundle
 from stagewise.grow.entry_tally import Tally, add_entries, take_marked_lines
 from stagewise.grow.histograms import move_tally
@@ -51,7 +52,7 @@ class EntrySearch(Struct):
         shares = deal_features(table, binning, len(nodes.lanes))
         bundles = [Bundle(table, binning, own) for own in shares]
         n_cells = np.array([len(bundle.band_of_line) * LANES for bundle in bundles])
-        nodes.pool = HistogramPool(nodes.tree, n_cells, 2)
+        nodes.pool = HistogramPool(nodes.tree, n_cells, 2, holds_levels=False)
         rows_per_cell = table.n_rows / max(int(table.starts[-1]), 1)
         nodes.pool.least_rows = int(n_cells.sum() * rows_per_cell / _CELLS_PER_ENTRY)
         # Where rows are too short for each thread to have a bundle, threads share a large node.
@@ -109,7 +110,7 @@ def _do_bundle(search: EntrySearch, lane_number: int) -> None:
     reset(nodes.lanes[lane_number].scanners[0])
     reset(nodes.lanes[lane_number].scanners[1])
     if nodes.tree.nodes[built].is_open:
-        scan_bundle(lane.scan, 0, tally.cells, tally.n_cells, lines)
+        _scan(lane.scan, 0, tally.cells, tally.n_cells, lines)
     none = tally.cells[:0]
     for plane in range(n_planes):
         offset = plane * pool.plane_stride
@@ -118,8 +119,16 @@ def _do_bundle(search: EntrySearch, lane_number: int) -> None:
         _empty_tally(tally.cells[plane * tally.n_cells :], lines, kept, parent)
     if derived != NO_NODE:
         cells = cells_of(pool, derived, lane_number)
-        scan_bundle(lane.scan, 1, cells, pool.plane_stride, lane.all_lines)
+        _scan(lane.scan, 1, cells, pool.plane_stride, lane.all_lines)
     offer(nodes.lanes[lane_number], 0)
+
+
+@kernel
+def _scan(scan: BundleScan, side: int, cells: I64, stride: int, lines: I32) -> None:
+    if len(scan.changes):
+        add_gain_changes(scan, side, cells, stride, lines)
+    else:
+        scan_bundle(scan, side, cells, stride, lines)
 
 
 @kernel

@@ -54,10 +54,11 @@ def add_entries(tally: Tally, words: Words, rows: I32, n_rows: int, marks_lines:
 
 
 @inline
-def _fetch_ahead(starts: I64, cells: I32, words: I64, rows: I32) -> None:
-    prefetch(starts, rows[LOOK_AHEAD])
-    prefetch(words, rows[LOOK_AHEAD])
-    coming = starts[rows[LOOK_AHEAD // 2] :]
+def _fetch_ahead(starts: I64, cells: I32, words: I64, rows: I32, index: int, n_rows: int) -> None:
+    """What lies past a node's rows need not be a row, so it may be fetched but not read."""
+    prefetch(starts, rows[index + LOOK_AHEAD])
+    prefetch(words, rows[index + LOOK_AHEAD])
+    coming = starts[rows[minimum(index + LOOK_AHEAD // 2, n_rows - 1)] :]
     prefetch(cells, coming[0])
     prefetch(cells, coming[1] - 1)
 
@@ -72,7 +73,7 @@ def _mark_lines(marks: U8, cells: I32) -> None:
 def _add_by_row(bundle: Bundle, sums: I64, words: I64, rows: I32, n_rows: int) -> None:
     starts, cells, total = bundle.row_starts, bundle.cells, 0
     for index in range(n_rows):
-        _fetch_ahead(starts, cells, words, rows[index:])
+        _fetch_ahead(starts, cells, words, rows, index, n_rows)
         row = rows[index]
         word, entry, stop = words[row], starts[row], starts[row + 1]
         total += word
@@ -100,7 +101,7 @@ def _list_and_add(tally: Tally, words: Words, rows: I32, n_rows: int, marks_line
         some, count, n_listed = rows[first:], 0, 0
         most = minimum(n_rows - first, _LISTED_ROWS)
         while count < most and n_listed < _LISTED_ENTRIES:
-            _fetch_ahead(starts, cells, words.planes, some[count:])
+            _fetch_ahead(starts, cells, words.planes, rows, first + count, n_rows)
             start, done = starts[some[count]], 0
             length = starts[some[count] + 1] - start
             while done == 0 or done < length:

@@ -12,8 +12,7 @@ from stagewise.grow.settings import TreeSettings
 from stagewise.grow.sketch_finder import SketchFinder
 from stagewise.runtime.threads import Team
 
-# Entries were quicker than bins up to a third of the cells, but take more memory from about this
-# share on. Oblivious trees, which cannot subtract their histograms, broke even at a tenth of it.
+# At this share of the cells, entries were seldom twice as quick as bins, and take more memory.
 _ENTRY_SHARE = 0.2
 _LEAST_WIDTH_TO_BUNDLE = 64
 
@@ -24,8 +23,7 @@ def suits_entries(features: Features, settings: TreeSettings) -> bool:
         return False
     bundles = features.is_sparse or settings.bundle_features
     if bundles is None and features.n_features >= _LEAST_WIDTH_TO_BUNDLE:
-        most = _ENTRY_SHARE / (10 if settings.growth == "oblivious" else 1)
-        bundles = share_of_entries(features) < most
+        bundles = share_of_entries(features) < _ENTRY_SHARE
     return bool(bundles)
 
 

@@ -194,12 +194,15 @@ def _do_jobs(search: NodeSearch) -> None:
     if search.n_jobs:
         search.partition.n_wanted = search.n_jobs
         perform(search.do_jobs, 0)
-    for job in range(0 if tree.growth == OBLIVIOUS else search.n_jobs):
+    for job in range(0 if pool.holds_levels else search.n_jobs):
         for side in range(count_sides(search, job)):
             index = node_of(search, job, side)
             node = tree.nodes[index]
-            _take_best(search, 2 * job + side, index)
-            has_use = node.feature != LEAF and node.depth + 1 < tree.max_depth
+            may_split = node.is_open
+            if tree.growth != OBLIVIOUS:
+                _take_best(search, 2 * job + side, index)
+                may_split = node.feature != LEAF
+            has_use = may_split and node.depth + 1 < tree.max_depth
             if not has_use or search.sizes[index] < pool.least_rows or pool.n_free == 0:
                 give_up_place(pool, index)
     search.n_jobs = 0

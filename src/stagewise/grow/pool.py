@@ -25,12 +25,21 @@ class HistogramPool(Struct):
     free: I32
     n_free: int
     least_rows: int  # for a histogram to be kept
+    holds_levels: bool  # so that a level's split can be looked up in all its histograms
 
-    def __init__(self, tree: GrowingTree, n_cells: I64, max_planes: int, owners: Any = 0) -> None:
+    def __init__(
+        self,
+        tree: GrowingTree,
+        n_cells: I64,
+        max_planes: int,
+        owners: Any = 0,
+        holds_levels: bool = True,
+    ) -> None:
         """`owners` are the threads that use each feature, whose cells are then kept apart."""
         size, owners = int(n_cells.sum()), np.broadcast_to(owners, len(n_cells))
         n_places = max(2, min(tree.max_leaves + 1, _MAX_BYTES // (8 * size * max_planes)))
-        if tree.growth == OBLIVIOUS:  # a level's split is looked up in all its histograms
+        self.holds_levels = holds_levels and tree.growth == OBLIVIOUS
+        if self.holds_levels:
             n_places = tree.max_leaves + 1
         self.n_cells, self.plane_stride = n_cells, 0
         self.starts, self.strides = np.empty((2, len(n_cells)), np.int64)
