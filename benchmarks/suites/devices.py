@@ -19,10 +19,11 @@ from benchmarks.trials import run_trial, warm_up
 @dataclass(frozen=True)
 class Case:
     name: str
-    draw: Callable[[], Dataset]
+    draw: Callable[..., Dataset]
     settings: Settings
     ours: Library
     theirs: Library
+    n_seeds: int = 1
 
 
 def run(options: Options) -> None:
@@ -46,8 +47,9 @@ def run(options: Options) -> None:
         if not options.wants(case.name):
             continue
         data, pair = case.draw(), [case.ours, case.theirs]
+        seeds = [data, *(case.draw(seed=seed) for seed in range(1, case.n_seeds))]
         ours, theirs = (
-            run_trial(library, [data], case.settings, options.repeats)
+            run_trial(library, seeds, case.settings, options.repeats)
             if options.chosen([library])
             else None
             for library in pair
@@ -101,7 +103,7 @@ def _lightgbm_cases(options: Options) -> Iterator[Case]:
         ours, theirs = Stagewise(min_samples_leaf=20), LightGBM(min_data_in_leaf=20)
         yield Case(name, draw, replace(settings, rounds=rounds), ours, theirs)
     for name, draw in _real(options, "hiva", "grants"):
-        yield Case(name, draw, settings, Stagewise(categorical_encoding="partition"), LightGBM())
+        yield Case(name, draw, settings, Stagewise(categorical_encoding="partition"), LightGBM(), 6)
 
 
 def _catboost_cases(options: Options) -> Iterator[Case]:

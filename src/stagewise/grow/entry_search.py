@@ -52,7 +52,7 @@ class EntrySearch(Struct):
         shares = deal_features(table, binning, len(nodes.lanes))
         bundles = [Bundle(table, binning, own) for own in shares]
         n_cells = np.array([len(bundle.band_of_line) * LANES for bundle in bundles])
-        nodes.pool = HistogramPool(nodes.tree, n_cells, 2, holds_levels=False)
+        nodes.pool = HistogramPool(nodes.tree, n_cells, 2, np.arange(len(bundles)), holds_levels=False)
         rows_per_cell = table.n_rows / max(int(table.starts[-1]), 1)
         nodes.pool.least_rows = int(n_cells.sum() * rows_per_cell / _CELLS_PER_ENTRY)
         # Where rows are too short for each thread to have a bundle, threads share a large node.
