@@ -58,16 +58,12 @@ class Bundle(Struct):
         self.cells = np.empty(np.diff(table.starts)[features].sum() + STEP, np.int32)
 
 
-def deal_features(table: EntryBins, binning: EntryBinning, n_lanes: int) -> list[NDArray[Any]]:
+def deal_features(table: EntryBins, n_lanes: int) -> list[NDArray[Any]]:
     """Each thread's features, without those that have no entries."""
     counts = np.diff(table.starts)
     features = np.flatnonzero(counts)
-    if binning.n_bins[features].sum() * 64 > table.starts[-1]:  # scanning takes much of the time
-        features = features[np.argsort(-counts[features], kind="stable")]
-        return [features[lane::n_lanes].copy() for lane in range(n_lanes)]
-    # Neighbours are often one-hot together, and rows of equal length spare mispredicted branches.
-    middles = table.starts[features] + counts[features] // 2
-    return np.split(features, middles.searchsorted(np.arange(1, n_lanes) * counts.sum() / n_lanes))
+    features = features[np.argsort(-counts[features], kind="stable")]
+    return [features[lane::n_lanes].copy() for lane in range(n_lanes)]
 
 
 @inline

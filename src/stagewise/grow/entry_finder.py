@@ -22,6 +22,8 @@ from stagewise.runtime.threads import Team
 
 # Every thread visits every row, which is worth it only for a few entries in each.
 _LANE_ENTRIES_PER_ROW = 3
+# With so many, scanning takes little time, and threads had better share the rows of one bundle.
+_SHARD_ENTRIES_PER_BIN = 128
 
 
 class EntryFinder:
@@ -32,7 +34,10 @@ class EntryFinder:
         table, self._team = EntryBins(entries, binning), team
         del entries
         self.tree = GrowingTree(settings, table.n_rows, 1, bool(n_levels.any()))
-        n_lanes = team.lanes_for(int(table.starts[-1]), _LANE_ENTRIES_PER_ROW * table.n_rows)
+        n_entries = int(table.starts[-1])
+        n_lanes = team.lanes_for(n_entries, _LANE_ENTRIES_PER_ROW * table.n_rows)
+        if n_entries > _SHARD_ENTRIES_PER_BIN * team.size * binning.n_bins.sum():
+            n_lanes = 1
         self.router = lists = _EntryLists(self.tree, table, team)
         self._nodes = nodes = NodeSearch(lists, settings, table.n_features, train.spread, n_lanes)
         nodes.edges, nodes.edge_starts = binning.edges, binning.starts

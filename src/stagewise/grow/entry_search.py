@@ -1,4 +1,4 @@
-"""A node's histogram from its rows' entries. Each thread adds and scans one bundle."""
+"""A node's histogram from its rows' entries. One thread scans each bundle."""
 
 import numpy as np
 
@@ -49,13 +49,15 @@ class EntrySearch(Struct):
     do_bundle: Task
 
     def __init__(self, nodes: NodeSearch, table: EntryBins, binning: EntryBinning) -> None:
-        shares = deal_features(table, binning, len(nodes.lanes))
+        shares = deal_features(table, len(nodes.lanes))
         bundles = [Bundle(table, binning, own) for own in shares]
         n_cells = np.array([len(bundle.band_of_line) * LANES for bundle in bundles])
-        nodes.pool = HistogramPool(nodes.tree, n_cells, 2, np.arange(len(bundles)), holds_levels=False)
+        nodes.pool = HistogramPool(
+            nodes.tree, n_cells, 2, np.arange(len(bundles)), holds_levels=False
+        )
         rows_per_cell = table.n_rows / max(int(table.starts[-1]), 1)
         nodes.pool.least_rows = int(n_cells.sum() * rows_per_cell / _CELLS_PER_ENTRY)
-        # Where rows are too short for each thread to have a bundle, threads share a large node.
+        # With fewer bundles than threads, the threads share the rows of a large node.
         n_shards = nodes.partition.n_shards
         least = max(int(n_cells.sum() * rows_per_cell * n_shards), SUM_BLOCK)
         is_sharded = len(bundles) < n_shards and least <= table.n_rows
