@@ -14,7 +14,15 @@ from stagewise.runtime.kernels import inline, kernel
 from stagewise.runtime.spans import F64, I64
 from stagewise.runtime.structs import Struct
 from stagewise.runtime.vector_memory import load, store
-from stagewise.runtime.vectors import lane_numbers, mask_bits, maximum, minimum, reinterpret
+from stagewise.runtime.vectors import (
+    compress,
+    count_ones,
+    lane_numbers,
+    mask_bits,
+    maximum,
+    minimum,
+    reinterpret,
+)
 
 # Some 500 rows for each of 255 bins.
 _SAMPLE_ROWS = 2**17
@@ -166,8 +174,12 @@ def _read_columns(chunk: _Chunk, features: I64) -> None:
 
 @inline
 def _keep_present(column: F64) -> int:
-    size = 0
-    for row in range(len(column)):
+    size, n_in_vectors = 0, len(column) // 8 * 8
+    for row in range(0, n_in_vectors, 8):
+        values = load(column, row, 8)
+        store(column, size, compress(values, values == values))
+        size += count_ones(mask_bits(values == values))
+    for row in range(n_in_vectors, len(column)):
         column[size] = value = column[row]
         size += value == value
     return size

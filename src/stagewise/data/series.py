@@ -4,7 +4,7 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
-from narwhals.dependencies import is_pandas_series, is_polars_series
+from narwhals.dependencies import get_polars, is_pandas_series
 
 from stagewise.data.cells import Cells, Numbers, coded, from_array, from_objects, from_ticks
 from stagewise.data.distinct import factorize
@@ -18,9 +18,9 @@ def from_series(native: Any) -> Cells:
     if not len(native):
         return Numbers(np.empty(0))
     # Narwhals would add 50 µs to each column.
-    if is_pandas_series(native):
-        return _from_pandas(native)
-    return _from_polars(native) if is_polars_series(native) else _from_any(native)
+    if isinstance(native, getattr(get_polars(), "Series", ())):
+        return _from_polars(native)
+    return _from_pandas(native) if is_pandas_series(native) else _from_any(native)
 
 
 def _from_pandas(series: Any) -> Cells:
@@ -53,7 +53,7 @@ def _from_polars(series: Any) -> Cells:
         return _from_any(series)
     declared = "" if isinstance(dtype, pl.String) else "category"
     if not declared:
-        series = series.cast(pl.Categorical(pl.Categories.random()))
+        series = series.cast(dtype := pl.Categorical(pl.Categories.random()))
     physical = series.to_physical()
     physical_type = physical.dtype
     if n_gaps:
@@ -63,11 +63,13 @@ def _from_polars(series: Any) -> Cells:
     if n_gaps:
         used, counts = used[1:], np.roll(counts, -1)
         codes -= 1
-    levels = series.dtype.categories
+    levels = dtype.categories
     if isinstance(levels, pl.Categories) and len(used) <= _FEW_LEVELS:
         distinct = [levels[at] for at in used.tolist()]
+    elif isinstance(levels, pl.Series):
+        distinct = levels[used].to_list()
     else:
-        distinct = pl.Series(used).cast(physical_type).cat.to(series.dtype).to_list()
+        distinct = pl.Series(used).cast(physical_type).cat.to(dtype).to_list()
     cells = coded(codes, distinct, declared)
     cells.known_counts = counts if n_gaps else np.append(counts, 0)
     return cells

@@ -101,7 +101,8 @@ class Table:
                 return from_array(source[:, position], "" if source.dtype == object else "untyped")
             if self.number_blocks:  # which leave few columns to take out
                 return read_vector(source.iloc[:, position])
-            return read_vector(self._vectors[position])
+            read = read_vector if isinstance(source, Mapping) else from_series
+            return read(self._vectors[position])
 
     @cached_property
     def _vectors(self) -> list[Any]:
