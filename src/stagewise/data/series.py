@@ -9,8 +9,8 @@ from narwhals.dependencies import get_polars, is_pandas_series
 from stagewise.data.cells import Cells, Numbers, coded, from_array, from_objects, from_ticks
 from stagewise.data.distinct import factorize
 
-# Polars fills gaps in 30 µs, and without that converts each in 10 ns.
-_MANY_GAPS = 3_000
+# Polars takes 30 µs to start filling gaps, and is then 2 ns a row faster than in converting them.
+_ROWS_WORTH_FILLING = 15_000
 _FEW_LEVELS = 100  # which are read faster one by one
 
 
@@ -46,11 +46,17 @@ def _from_polars(series: Any) -> Cells:
 
     dtype, n_gaps = series.dtype, series.null_count()
     if isinstance(dtype, pl.Float64 | pl.Float32):
-        return Numbers((series.fill_null(np.nan) if n_gaps > _MANY_GAPS else series).to_numpy())
+        fills = n_gaps and len(series) >= _ROWS_WORTH_FILLING
+        return Numbers((series.fill_null(np.nan) if fills else series).to_numpy())
     if not n_gaps and isinstance(dtype, pl.Int64 | pl.Int32 | pl.Boolean):
         return Numbers(series.to_numpy())
-    if not isinstance(dtype, pl.String | pl.Categorical | pl.Enum):
-        return _from_any(series)
+    is_text = isinstance(dtype, pl.String | pl.Categorical | pl.Enum)
+    return _from_polars_text(series, dtype, n_gaps) if is_text else _from_any(series)
+
+
+def _from_polars_text(series: Any, dtype: Any, n_gaps: int) -> Cells:
+    import polars as pl
+
     declared = "" if isinstance(dtype, pl.String) else "category"
     if not declared:
         series = series.cast(dtype := pl.Categorical(pl.Categories.random()))

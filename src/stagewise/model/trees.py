@@ -224,7 +224,7 @@ class Trees:
 
 
 def _require(condition: Any, fault: str) -> None:
-    if not np.all(condition):
+    if not (condition.all() if isinstance(condition, np.ndarray) else condition):
         raise ValueError(f"The trees are not valid: {fault}.")
 
 
