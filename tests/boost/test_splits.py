@@ -3,7 +3,8 @@ import pytest
 from sklearn.model_selection import KFold, TimeSeriesSplit
 from workers import layouts, on_workers
 
-from stagewise.boost.splits import checked_splits, folds, holdout
+from stagewise.boost.given_splits import checked_splits
+from stagewise.boost.splits import folds, holdout
 
 
 def splits_of_both_kinds(n_rows, seed, **columns):

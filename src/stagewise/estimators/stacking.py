@@ -12,6 +12,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
 from stagewise.boost import splits
+from stagewise.boost.given_splits import checked_splits
 from stagewise.data.columns import Column
 from stagewise.data.names import check_unique
 from stagewise.data.roles import column_groups, column_order
@@ -198,7 +199,7 @@ class Stack(members.NamedMembers):
         times = None if self.time_column is None else column_order(X, self.time_column)
         cv = _DEFAULT_FOLDS if self.cv is None else self.cv
         if not isinstance(cv, Integral):
-            return splits.checked_splits(cv, y, groups=groups, times=times)
+            return checked_splits(cv, y, groups=groups, times=times)
         seed = check_random_state(self.random_state or 0).randint(2**31 - 1)
         roles: dict[str, Any] = {
             "classes": y if self._classes else None,

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from stagewise.boost.dataset import Dataset
 from stagewise.boost.folds import FoldsInStep
+from stagewise.boost.given_splits import checked_splits
 from stagewise.boost.journal import Journal
 from stagewise.boost.loop import boost
 from stagewise.boost.memory_workspace import MemoryWorkspace
@@ -19,7 +20,7 @@ from stagewise.boost.ordered import OrderedWorkspace
 from stagewise.boost.permuted import PermutedWorkspace
 from stagewise.boost.settings import Settings
 from stagewise.boost.shared_trees import SharedTreeWorkspace
-from stagewise.boost.splits import Split, checked_splits, folds, holdout, validated_once
+from stagewise.boost.splits import Split, folds, holdout, validated_once
 from stagewise.data.crosses import Cross, Crosses
 from stagewise.data.features import Features
 from stagewise.estimators.checkpoints import with_record
