@@ -39,7 +39,7 @@ class _Batch(Struct):
     next_row: I64
     n_lanes: int
     n_levels: int
-    share_start: I64  # the columns that each used feature counts for
+    share_start: I64  # the columns that each feature counts for
     share_column: I64
     share: F64
     n_columns: int
@@ -60,7 +60,6 @@ def add_shap_values(
     block = _FEW_ROWS if features.n_rows <= _FEW_ROWS else _MANY_ROWS
     work = features.n_rows * len(tour.edges) * paths.width * EDGE_NANOSECONDS
     n_lanes = min(lanes_for(work, n_threads), features.n_rows // block + 1)
-    shares = shares[paths.used]
 
     def scratch(n_vectors: int, dtype: Any = np.float64) -> NDArray[Any]:
         return aligned_zeros(n_lanes * n_vectors * block, dtype)
@@ -175,7 +174,8 @@ def _hand_out(batch: _Batch, credits: F64, start: int, n_rows: int, block: int) 
     for output in range(n_outputs):
         for place in range(n_used):
             own = credits[(output * n_used + place) * block :]
-            for entry in range(batch.share_start[place], batch.share_start[place + 1]):
+            starts = batch.share_start[batch.tour.paths.used[place] :]
+            for entry in range(starts[0], starts[1]):
                 for row in range(n_rows):
                     cell = (start + row) * batch.n_columns + batch.share_column[entry]
                     batch.shap[cell * n_outputs + output] += batch.share[entry] * own[row]
