@@ -23,7 +23,10 @@ from benchmarks.trials import Trial
 
 N_ROWS, N_COLUMNS, N_CHUNKS = 2_000_000, 28, 8
 GROWTHS = ("depthwise", "leafwise")
-CLUSTER_SIZES = (2, 4, 8, 16)
+CLUSTER_SIZES = (2, 4, 8)
+TRAFFIC_ROWS = 200_000  # a histogram's size does not depend on them
+# The estimate's table and cluster, and its network's seconds for an exchange and for a byte.
+MANY_ROWS, MANY_WORKERS, LATENCY, BYTE_TIME = 10**9, 100, 2e-4, 8 / 10e9
 
 
 class DaskXGBoost(XGBoost):
@@ -68,7 +71,7 @@ def run(options: Options) -> None:
         if any(map(options.wants, GROWTHS)):
             _times(client, data, options)
         if options.wants("traffic"):
-            _traffic(client, data)
+            _estimate(data, _traffic(client, data.head(TRAFFIC_ROWS)))
 
 
 def _dealt(client: Client, data: Dataset, workers: Sequence[str]) -> Dataset:
@@ -118,8 +121,9 @@ def _times(client: Client, data: Dataset, options: Options) -> None:
         print_row([growth, two, one, *theirs, *(speedup(two.seconds, own) for own in gains)])
 
 
-def _traffic(client: Client, data: Dataset) -> None:
-    few, many = 2, 12
+def _traffic(client: Client, data: Dataset) -> dict[str, Any]:
+    """Returns each growth's exchanges and bytes in a round, for two workers."""
+    few, many, of_two = 2, 12, {}
     print_table_head(
         "Traffic",
         f"What the busiest worker receives: in a round (the mean of rounds {few + 1} to {many}), "
@@ -137,8 +141,31 @@ def _traffic(client: Client, data: Dataset) -> None:
         for growth in GROWTHS:
             short, long = (_received(client, dealt, Settings(1, growth, n)) for n in (few, many))
             exchanges, n_bytes = (long - short) / (many - few)
+            of_two.setdefault(growth, (exchanges, n_bytes))
             cells += [f"{exchanges:.0f}", f"{n_bytes / 1e3:,.0f}"]
         print_row([size, *cells, f"{(short[1] - few * n_bytes) / 1e6:.1f}"])
+    return of_two
+
+
+def _estimate(data: Dataset, of_two: dict[str, Any]) -> None:
+    """Past 2²⁴ rows a histogram's cells are twice as wide, so the work is timed on that many."""
+    print_table_head(
+        f"An estimate for {MANY_WORKERS} workers and {MANY_ROWS:,} rows",
+        f"Not measured. Milliseconds in a round, with one thread each, {LATENCY * 1e3:g} ms an "
+        f"exchange and {8e-9 / BYTE_TIME:g} Gbit/s.",
+        ["growth", "work", "exchanges", "bytes", "round"],
+    )
+    copies = 2**24 // len(data.y) + 1
+    large = replace(data, X=np.tile(data.X, (copies, 1)), y=np.tile(data.y, copies))
+    n_axes = MANY_WORKERS.bit_length() - 1
+    for growth, (n_sums, n_bytes) in of_two.items():
+        ends: list[float] = []
+        timed = Stagewise(callbacks=[lambda _, ends=ends: ends.append(time.perf_counter())])
+        timed.fit(large.X, large, Settings(1, growth, rounds=5))
+        work = np.median(np.diff(ends)) * MANY_ROWS / MANY_WORKERS / len(large.y)
+        # From a twin, along each axis and back, and to the twin: four times the wide cells.
+        parts = [work, n_sums * (2 * n_axes + 1) * LATENCY, 4 * 2 * n_bytes * BYTE_TIME]
+        print_row([growth, *(f"{1e3 * seconds:.0f}" for seconds in (*parts, sum(parts)))])
 
 
 def _received(client: Client, dealt: Dataset, settings: Settings) -> Any:
@@ -156,7 +183,7 @@ def _checkpoints(data: Dataset, options: Options) -> None:
         f"Seconds in one process, for {len(data.y):,} rows.",
         ["growth", "no checkpoint", "writing one", "reading all its rounds"],
     )
-    for growth in GROWTHS:
+    for growth in GROWTHS[1:]:
         settings = Settings(options.threads, growth)
         with tempfile.TemporaryDirectory() as folder:
             plain, recorded = Stagewise(), Stagewise(checkpoint_dir=folder)

@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import dask
 import dask.array as da
@@ -29,14 +31,14 @@ labels = pd.cut(y, 3, labels=["low", "middle", "high"]).astype(str)
 NUMBERS = X.select_dtypes("number").to_numpy()
 
 
-def start(**options):
-    options = {"threads_per_worker": 1, "silence_logs": 50} | options
-    return Client(host="127.0.0.1", dashboard_address=None, **options)
-
-
 @pytest.fixture(scope="module")
 def cluster():
-    with start(n_workers=N_WORKERS, memory_limit=None) as client:
+    """With work stealing, the first worker to finish its imports could take all the rows."""
+    local = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with (
+        dask.config.set({"distributed.scheduler.work-stealing": False}),
+        Client(n_workers=N_WORKERS, threads_per_worker=1, memory_limit=None, **local) as client,
+    ):
         yield client
 
 
@@ -163,6 +165,20 @@ def test_the_command_line_fits_on_a_scheduler(client, tmp_path, monkeypatch):
     assert_same(sw.load("here"), sw.load("there"))
     assert records[0]["rows"] == records[1]["rows"] == N_ROWS
     assert records[0]["validation"] == records[1]["validation"]
+
+
+def test_the_manual_s_examples_run(client, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "dask.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    table = X[["size", "count"]].assign(churned=y > 4)[:150]
+    dd.from_pandas(table, npartitions=3).to_parquet("customers")
+    names = {"address": client.scheduler.address, "sw": sw}
+    try:
+        for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+            exec(example, names)
+    finally:
+        names["client"].close()
+    assert len(pd.read_parquet("scores")) == 150
 
 
 def test_rows_stay_on_their_workers(client):

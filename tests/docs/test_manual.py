@@ -19,7 +19,7 @@ from stagewise.cli.main import main
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
-NEEDS_A_GPU = "gpu.md"
+NEED_A_GPU_OR_CLUSTER = ("gpu.md", "dask.md")
 
 
 def text_of(page):
@@ -71,7 +71,7 @@ def names(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if any(examples_of(page)) and page.name != NEEDS_A_GPU],
+    [page for page in PAGES if any(examples_of(page)) and page.name not in NEED_A_GPU_OR_CLUSTER],
     ids=lambda page: page.name,
 )
 def test_the_examples_run(page, names):

@@ -228,3 +228,12 @@ def test_a_threshold_among_codes_is_listed_as_levels():
     nodes = model.fit(table, table["plan"] == "gold").trees_table()
     (level,) = nodes["left_levels"][0]
     assert model.apply(table[table["plan"] == level])[0, 0] == nodes["left"][0]
+
+
+def test_dask_is_not_imported_for_a_table_in_memory():
+    code = (
+        "import sys, stagewise as sw; X = [[0], [1], [2]];"
+        "sw.BoostingRegressor(n_estimators=1).fit(X, [0, 1, 2]).predict(X);"
+        "assert not {'dask', 'distributed'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
