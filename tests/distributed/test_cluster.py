@@ -33,12 +33,9 @@ NUMBERS = X.select_dtypes("number").to_numpy()
 
 @pytest.fixture(scope="module")
 def cluster():
-    """With work stealing, the first worker to finish its imports could take all the rows."""
-    local = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
-    with (
-        dask.config.set({"distributed.scheduler.work-stealing": False}),
-        Client(n_workers=N_WORKERS, threads_per_worker=1, memory_limit=None, **local) as client,
-    ):
+    options = {"threads_per_worker": 1, "memory_limit": None, "silence_logs": 50}
+    options |= {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    with Client(n_workers=N_WORKERS, host="127.0.0.1", **options) as client:
         yield client
 
 
@@ -107,7 +104,7 @@ def test_a_cluster_grows_the_trees_of_one_process(client, estimator, target):
     assert_same(fitted, alone)
     np.testing.assert_array_equal(fitted.predict_raw(X), alone.predict_raw(X))
     assert fitted.target_name_ == alone.target_name_
-    until(lambda: len(client.get_events("stagewise")) >= n_events + 2)
+    until(lambda: len(client.get_events("stagewise")) >= n_events + N_WORKERS)
 
 
 def test_rows_are_paired_by_position_however_they_are_cut(client):

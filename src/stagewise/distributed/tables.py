@@ -1,6 +1,6 @@
-"""Which worker holds which rows. Those of X stay where Dask has put them."""
+"""Dask collections and files, as the parts of a table on each worker."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from distributed import Future, futures_of
 from stagewise.data.parts import Batch, MemoryPart, Parts, UnreadTable
 from stagewise.data.spread import Collective
 from stagewise.data.tables import count_rows, is_dask
+from stagewise.distributed.shares import Shares
 from stagewise.distributed.task import Opener
 from stagewise.distributed.watch import LostWorkerError, Watch
 
@@ -65,15 +66,25 @@ class Collections:
                 held += columns[-1]
         watch.await_rows(held)
 
-        shares: dict[str, dict[int, Any]] = defaultdict(dict)
-        holders, loads, sizes = client.who_has(chunks[0]), Counter[str](), np.diff(bounds[0])
-        for place in np.flatnonzero(sizes).tolist() or [0]:
-            if not (workers := holders[chunks[0][place].key]):
-                raise LostWorkerError("Some rows were lost.")
-            worker = min(workers, key=loads.__getitem__)
-            shares[worker][place] = [column[place] for column in columns]
-            loads[worker] += sizes[place]
+        sizes = np.diff(bounds[0]).tolist()
+        shares = {
+            worker: {place: [column[place] for column in columns] for place in places}
+            for worker, places in self._share_out(watch, chunks[0], sizes).places.items()
+            if places
+        }
         return Deal(shares, partial(_open, len(sizes)))
+
+    def _share_out(self, watch: Watch, chunks: list[Future], sizes: list[int]) -> Shares:
+        holders, threads = watch.client.who_has(chunks), watch.client.nthreads()
+        shares = Shares(sizes, threads)
+        for place in np.flatnonzero(sizes).tolist() or [0]:
+            if not (workers := [own for own in holders[chunks[place].key] if own in threads]):
+                raise LostWorkerError("Some rows were lost.")
+            shares.give(place, workers)
+        # Persisted rows stay. Others lie by chance: a fresh cluster may have put all on one worker.
+        if is_dask(self.values[0]) and not futures_of(self.values[0]):
+            shares.even_out()
+        return shares
 
 
 @dataclass(frozen=True)
@@ -84,12 +95,11 @@ class Files:
     opener: Opener
 
     def deal(self, watch: Watch, stack: ExitStack) -> Deal:
-        sizes, loads = self.table.part_sizes(), dict.fromkeys(sorted(watch.await_workers()), 0)
-        shares: dict[str, dict[int, Any]] = defaultdict(dict)
+        sizes, threads = self.table.part_sizes(), watch.await_workers()
+        dealt = Shares(sizes, threads)
         for place in sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True):
-            worker = min(loads, key=loads.__getitem__)
-            shares[worker][place] = None
-            loads[worker] += sizes[place]
+            dealt.give(place, sorted(threads))
+        shares = {worker: dict.fromkeys(own) for worker, own in dealt.places.items() if own}
         return Deal(shares, self.opener)
 
 

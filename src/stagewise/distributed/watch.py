@@ -56,9 +56,9 @@ class Watch:
             )
         self.check(tasks, workers)
 
-    def await_workers(self) -> list[str]:
-        """As a task does, which also makes an adaptive cluster start one."""
-        while not (workers := list(self.client.nthreads())):
+    def await_workers(self) -> dict[str, int]:
+        """Each one's threads. It waits by a task, which makes an adaptive cluster start one."""
+        while not (workers := self.client.nthreads()):
             self.await_rows([self.client.submit(int, pure=False)])
         return workers
 
