@@ -12,7 +12,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.model_selection import KFold
 
 import stagewise as sw
-from stagewise.estimators.loss_table import make_loss
+from stagewise.estimators.loss_choice import make_loss
 from stagewise.estimators.problem import read_problem
 from stagewise.runtime.threads import Team
 
@@ -157,7 +157,7 @@ def loss_of_predictions(model, case, is_held):
     """What the loss is when the finished model reads the rows as it would any others."""
     chosen, ranks = model._chosen_parameters(), isinstance(model, sw.BoostingRanker)
     problem = read_problem(case.train, case.validation, chosen, is_classifier(model), ranks)
-    loss = make_loss(model._losses, chosen, problem)[1]
+    loss = make_loss(model._task, chosen, problem)[1]
     data, (X, _, weight) = (
         (problem.validation, case.validation) if is_held else (problem.train, case.train)
     )

@@ -1,4 +1,4 @@
-"""One suite over the loss table, so that a new loss is tested by its entry there."""
+"""One suite over the catalogue of losses, so that a new one is tested without a test of its own."""
 
 import numpy as np
 import pytest
@@ -6,11 +6,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize, minimize_scalar
 
 import stagewise as sw
-from stagewise.estimators.loss_table import CLASSIFICATION_LOSSES, REGRESSION_LOSSES, Request
+from stagewise.losses.base import LossInputs
+from stagewise.losses.catalogue import LOSSES, losses_for
 from stagewise.runtime.threads import Team
 
 N = 203
-CASES = [(name, 0) for name in REGRESSION_LOSSES] + [(name, 2) for name in CLASSIFICATION_LOSSES]
+CASES = [(name, 0) for name in losses_for("regression")] + [
+    (name, 2) for name in losses_for("classification")
+]
 METHODS = ["newton", "gradient"]
 
 
@@ -24,10 +27,10 @@ class Case:
             cuts = np.quantile(self.y, [0.4, 0.8][: n_classes - 1])
             self.y = np.digitize(self.y, cuts).astype(float)
         self.weight = rng.uniform(0.2, 3, n_rows).astype(np.float32).astype(float)
-        entry = (REGRESSION_LOSSES | CLASSIFICATION_LOSSES)[name]
-        self.parameters = {entry.parameter: 0.9 * entry.default} if entry.parameter else {}
-        parameter = self.parameters.get(entry.parameter)
-        self.loss = entry.make(Request(parameter, self.y, self.weight, n_classes))
+        named = LOSSES[name]
+        self.parameters = {named.parameter: 0.9 * named.default} if named.parameter else {}
+        parameter = self.parameters.get(named.parameter)
+        self.loss = named.make(LossInputs(parameter, self.y, self.weight, n_classes))
         self.n_outputs = n_classes if n_classes > 2 else 1
         self.raw = rng.normal(size=(self.n_outputs, n_rows))
 
@@ -126,7 +129,7 @@ def test_any_number_of_threads_gives_the_same_model(case, sampling):
     assert_array_equal(one.model_.trees.value, three.model_.trees.value)
 
 
-@pytest.mark.parametrize("name", REGRESSION_LOSSES)
+@pytest.mark.parametrize("name", losses_for("regression"))
 @pytest.mark.parametrize("scale", [1e-8, 1e9])
 def test_the_targets_unit_does_not_matter(name, scale):
     case = Case(name, 0)

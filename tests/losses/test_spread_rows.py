@@ -6,7 +6,8 @@ from workers import layouts, on_workers
 
 from stagewise import CustomLoss
 from stagewise.data.spread import ALONE
-from stagewise.estimators.loss_table import CLASSIFICATION_LOSSES, REGRESSION_LOSSES, Request
+from stagewise.losses.base import LossInputs
+from stagewise.losses.catalogue import LOSSES, losses_for
 from stagewise.losses.custom import UserLoss
 from stagewise.losses.selection import weighted_quantile
 from stagewise.losses.tweedie import Poisson
@@ -17,17 +18,19 @@ LOG_COSH = CustomLoss(lambda y, raw: np.log(np.cosh(raw - y)), lambda y, raw: np
 
 
 @pytest.mark.parametrize("is_weighted", [False, True])
-@pytest.mark.parametrize("name", [*REGRESSION_LOSSES, *CLASSIFICATION_LOSSES, "custom"])
+@pytest.mark.parametrize(
+    "name", [*losses_for("regression"), *losses_for("classification"), "custom"]
+)
 def test_constants_units_and_validation_losses(name, is_weighted):
     rng = np.random.default_rng(0)
     y, offset, weight = np.sort(rng.gamma(2, size=N)), rng.normal(size=N), rng.lognormal(size=N)
-    y = (y > 2).astype(float) if name in CLASSIFICATION_LOSSES else y
+    y = (y > 2).astype(float) if name in losses_for("classification") else y
 
     def figures(spread, rows):
         own = y[rows], weight[rows] if is_weighted else None
-        entry = (REGRESSION_LOSSES | CLASSIFICATION_LOSSES).get(name)
+        named = LOSSES.get(name)
         loss = UserLoss(LOG_COSH, "identity")
-        loss = entry.make(Request(entry.default, *own, 2, spread)) if entry else loss
+        loss = named.make(LossInputs(named.default, *own, 2, spread)) if named else loss
         base = loss.best_constant(*own, spread)
         scored = loss.scored_rows(*own, base, Team(1), None, spread)
         scored.validate()

@@ -11,7 +11,6 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from stagewise.data.spread import Collective, Spread
-from stagewise.estimators.loss_table import RANKING_LOSSES
 from stagewise.estimators.plan import Plan
 from stagewise.estimators.problem import read_problem
 from stagewise.runtime.threads import Team
@@ -90,13 +89,13 @@ def fit_on_workers(
     estimator, X, y, sizes, owners, sample_weight=None, validation=(None,) * 3, earlier=None
 ):
     """Each worker's `Outcome`, for a problem that is read here and then dealt out."""
-    chosen, losses = estimator._chosen_parameters(), estimator._losses
+    chosen, task = estimator._chosen_parameters(), estimator._task
     problem = read_problem(
         (X, y, sample_weight),
         validation,
         chosen,
         is_classifier(estimator),
-        losses is RANKING_LOSSES,
+        task == "ranking",
     )
 
     def fit(spread, rows):
@@ -108,6 +107,6 @@ def fit_on_workers(
             held_rows = np.arange(counts[spread.own].sum())
             own["validation"] = own_dataset(held, replace(spread, sizes=counts), held_rows)
         with Team(1) as team:
-            return Plan.make(replace(problem, **own), losses, chosen, earlier).carry_out([], team)
+            return Plan.make(replace(problem, **own), task, chosen, earlier).carry_out([], team)
 
     return on_workers(fit, sizes, owners)

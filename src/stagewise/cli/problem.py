@@ -30,11 +30,6 @@ _ESTIMATORS = {
     "regression": "BoostingRegressor",
     "ranking": "BoostingRanker",
 }
-_TASK_OF_LOSS = {
-    "log_loss": "classification",
-    "exponential": "classification",
-    "lambdarank": "ranking",
-}
 
 
 @dataclass(frozen=True)
@@ -159,7 +154,10 @@ def _check_letter_case(sample: "Sample", declared: set[str]) -> None:
 
 def _task_from_settings(settings: dict[str, Any]) -> tuple[str | None, str | None]:
     if loss := settings.get("loss"):
-        return _TASK_OF_LOSS.get(str(loss), "regression"), f"the loss is {loss}"
+        from stagewise.losses.catalogue import LOSSES
+
+        named = LOSSES.get(str(loss))
+        return named.task if named else "regression", f"the loss is {loss}"
     for name in ("quantile", "exposure_column"):
         if name in settings:
             return "regression", f"{name} is set"

@@ -5,7 +5,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import is_classifier
 from sklearn.utils import Tags
 
 from stagewise.boost.journal import FolderJournal
@@ -14,24 +13,19 @@ from stagewise.estimators.fitted import FittedClassifier, FittedRegressor, Fitte
 from stagewise.estimators.fitting import Fit
 from stagewise.estimators.intervals import predict_interval
 from stagewise.estimators.lazy import by_partition
-from stagewise.estimators.loss_table import (
-    CLASSIFICATION_LOSSES,
-    RANKING_LOSSES,
-    REGRESSION_LOSSES,
-    LossTable,
-)
 from stagewise.estimators.parameters import BoostingParameters
 from stagewise.estimators.presets import PRESETS
 from stagewise.estimators.problem import target_name
 from stagewise.estimators.progress import progress_bar
 from stagewise.estimators.training import Outcome
+from stagewise.losses.base import Task
 from stagewise.runtime.threads import thread_count
 
 
 class BoostedTrees(BoostingParameters, FittedTrees):
     """What the regressor, the classifier and the ranker share."""
 
-    _losses: ClassVar[LossTable]
+    _task: ClassVar[Task]
     saved_attributes = FittedTrees.saved_attributes | {
         "calibration_": list | None,
         "members_": list | None,
@@ -60,8 +54,7 @@ class BoostedTrees(BoostingParameters, FittedTrees):
         """
         chosen = self._chosen_parameters()
         earlier = self._outcome() if self.warm_start and self.__sklearn_is_fitted__() else None
-        ranks = self._losses is RANKING_LOSSES
-        fit = Fit(self._losses, is_classifier(self), ranks, chosen, earlier)
+        fit = Fit(self._task, chosen, earlier)
         given = (X, y, sample_weight), (X_val, y_val, sample_weight_val)
         journal = None if self.checkpoint_dir is None else FolderJournal(self.checkpoint_dir)
         with progress_bar() if self.verbose else nullcontext() as bar:
@@ -83,7 +76,7 @@ class BoostedTrees(BoostingParameters, FittedTrees):
 class BoostingRegressor(FittedRegressor, BoostedTrees):
     """Gradient-boosted trees that predict a quantity."""
 
-    _losses = REGRESSION_LOSSES
+    _task = "regression"
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -104,4 +97,4 @@ class BoostingRegressor(FittedRegressor, BoostedTrees):
 class BoostingClassifier(FittedClassifier, BoostedTrees):
     """Gradient-boosted trees that predict a class, and the probability of each."""
 
-    _losses = CLASSIFICATION_LOSSES
+    _task = "classification"

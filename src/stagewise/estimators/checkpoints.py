@@ -16,10 +16,11 @@ from stagewise.boost.settings import Settings
 from stagewise.data.features import Features
 from stagewise.data.hashes import row_hashes
 from stagewise.grow.tree import NODE
+from stagewise.losses.catalogue import LOSS_PARAMETERS
 from stagewise.runtime.random import random_bits
 
 _OF_STOPPING = ("n_estimators", "n_iter_no_change", "tol")
-_BEYOND_SETTINGS = ("loss", "quantile", "tweedie_power", "shared_trees")
+_BEYOND_SETTINGS = (*LOSS_PARAMETERS, "shared_trees")
 
 
 def with_record(

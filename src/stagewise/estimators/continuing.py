@@ -15,13 +15,13 @@ from stagewise.estimators.constraints import described_constraints
 from stagewise.estimators.encoding import encode_as_before, encode_categories
 from stagewise.estimators.problem import Problem
 from stagewise.estimators.training import Outcome, Trainer
+from stagewise.losses.catalogue import LOSS_PARAMETERS
 from stagewise.model.model import Model
 from stagewise.model.trees import Trees
 
 Curves = dict[str, list[float]]
 
 _OR_ANEW = "or set warm_start=False to fit anew."
-_OF_THE_LOSS = ("loss", "quantile", "tweedie_power")
 _OF_STOPPING = ("n_estimators", "early_stopping", "n_iter_no_change", "tol")
 _OF_THE_FEATURES = (
     "feature_crosses",
@@ -109,7 +109,7 @@ def _refuse_changes(problem: Problem, earlier: Outcome, parameters: dict[str, An
             "again with set_params(loss=...)."
         )
     # A constraint may be lifted, but the earlier trees would break a new one.
-    now = {name: parameters.get(name) for name in _OF_THE_LOSS if name in before}
+    now = {name: parameters.get(name) for name in LOSS_PARAMETERS if name in before}
     _refuse_other_values(now | described_constraints(problem.schema, parameters), before)
     for name in ("offset_column", "exposure_column"):
         if getattr(earlier.model, name) != problem.shift_columns.get(name):

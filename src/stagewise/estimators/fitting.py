@@ -8,10 +8,10 @@ from typing import Any
 from stagewise.boost.journal import Journal
 from stagewise.boost.monitor import Callback
 from stagewise.estimators.devices import read_any_problem
-from stagewise.estimators.loss_table import LossTable
 from stagewise.estimators.plan import Plan
 from stagewise.estimators.sources import cluster_tables, open_sources
 from stagewise.estimators.training import Outcome
+from stagewise.losses.base import Task
 from stagewise.runtime.threads import Team, thread_count
 
 # X, y and the weights, for training and then for validation.
@@ -23,9 +23,7 @@ _OF_THE_CLIENT = ("callbacks", "checkpoint_dir")
 
 @dataclass(frozen=True)
 class Fit:
-    losses: LossTable
-    has_classes: bool
-    ranks: bool
+    task: Task
     chosen: dict[str, Any]
     earlier: Outcome | None  # of the fit that this one continues
 
@@ -54,8 +52,7 @@ class Fit:
         chosen, model = self.chosen, self.earlier.model if self.earlier else None
         with ExitStack() as stack:
             train, validation = open_sources(*given, chosen, stack)
-            problem = read_any_problem(
-                train, validation, chosen, self.has_classes, self.ranks, model
-            )
-            plan = Plan.make(problem, self.losses, chosen, self.earlier)
+            has_classes, ranks = self.task == "classification", self.task == "ranking"
+            problem = read_any_problem(train, validation, chosen, has_classes, ranks, model)
+            plan = Plan.make(problem, self.task, chosen, self.earlier)
             return plan.carry_out(callbacks, stack.enter_context(Team(n_threads)), journal)

@@ -14,9 +14,10 @@ from stagewise.data.roles import column_groups, column_values
 from stagewise.data.tables import check_same_order, count_rows
 from stagewise.data.targets import Classes, read_numeric_target, read_weights
 from stagewise.estimators.refusals import refuse_dask
-from stagewise.estimators.scoring import ndcg, rows_scoring
+from stagewise.estimators.scoring import rows_scoring
+from stagewise.losses.catalogue import LOSSES
 from stagewise.losses.custom import CustomLoss, UserLoss
-from stagewise.losses.lambdarank import NDCG_DEPTH
+from stagewise.losses.ndcg import NDCG_DEPTH, ndcg
 
 Array = NDArray[Any]
 
@@ -38,7 +39,8 @@ class Metric:
 def task_of(estimator: Any) -> str:
     if is_classifier(estimator):
         return "classification"
-    return "ranking" if setting(estimator, "loss") == "lambdarank" else "regression"
+    named = LOSSES.get(setting(estimator, "loss"))
+    return named.task if named else "regression"
 
 
 def setting(estimator: Any, name: str) -> Any:
@@ -50,6 +52,12 @@ def setting(estimator: Any, name: str) -> Any:
 def evaluate(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> list[Metric]:
     """The usual metrics of the estimator's task. The one that matches its loss comes first."""
     refuse_dask("This score", X, y, sample_weight)
+    named = LOSSES.get(setting(estimator, "loss"))
+    first = named and named.metric
+    return sorted(_metrics(estimator, X, y, sample_weight), key=lambda own: own.name != first)
+
+
+def _metrics(estimator: Any, X: Any, y: Any, sample_weight: Any) -> list[Metric]:
     task, (target, weights) = task_of(estimator), _read_truth(estimator, X, y, sample_weight)
     predicted = estimator.predict_proba(X) if task == "classification" else estimator.predict(X)
     weights = np.ones(len(predicted)) if weights is None else weights
@@ -162,7 +170,7 @@ def _regression(
         deviance = partial(sklearn.metrics.mean_tweedie_deviance, power=power)
         positive = np.maximum(mean, np.finfo(float).tiny)
         return [compare(f"{loss}_deviance", deviance, positive), rmse, mae, r2]
-    return [mae, rmse, r2] if loss in ("absolute_error", "huber") else [rmse, mae, r2]
+    return [rmse, mae, r2]
 
 
 def _quantiles(target: Array, predicted: Array, weights: Array, levels: Array) -> list[Metric]:

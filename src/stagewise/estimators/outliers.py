@@ -77,8 +77,8 @@ def _few(data: Dataset) -> int:
 
 def _deviations(data: Dataset, loss: Loss) -> Iterator[tuple[float, Array]]:
     """Under squared error, each column's rough median and its rows' distances from that."""
-    for part, target in loss.parts_with(data.target):
-        if isinstance(part, SquaredError):
+    for own, target in loss.outputs_with(data.target):
+        if isinstance(own, SquaredError):
             target = target if data.offset is None else target - data.offset
             sample = target[random_rows(len(data), _MEDIAN_ROWS, 0, data.spread)]
             median = weighted_quantile(sample, None, 0.5, data.spread)

@@ -14,12 +14,12 @@ from stagewise.estimators.auto.members import fit_auto
 from stagewise.estimators.constraints import described_constraints
 from stagewise.estimators.continuing import continue_fit, kept_parameters
 from stagewise.estimators.encoding import learns_from_other_rows
-from stagewise.estimators.loss_table import LossTable, make_loss
+from stagewise.estimators.loss_choice import make_loss
 from stagewise.estimators.presets import PRESETS, resolve
 from stagewise.estimators.problem import Problem
 from stagewise.estimators.refusals import refuse_conflicts
 from stagewise.estimators.training import Outcome, Trainer
-from stagewise.losses.base import Loss
+from stagewise.losses.base import Loss, Task
 from stagewise.runtime.threads import Team
 
 
@@ -35,9 +35,9 @@ class Plan:
 
     @classmethod
     def make(
-        cls, problem: Problem, losses: LossTable, chosen: dict[str, Any], earlier: Outcome | None
+        cls, problem: Problem, task: Task, chosen: dict[str, Any], earlier: Outcome | None
     ) -> "Plan":
-        described, loss = make_loss(losses, chosen, problem)
+        described, loss = make_loss(task, chosen, problem)
         is_auto, defaults = chosen["preset"] == "auto", [PRESETS[chosen["preset"]]]
         has_X_val, splits = problem.validation is not None, []
         is_split_given = not {"cv", "validation_fraction"}.isdisjoint(chosen)

@@ -9,14 +9,13 @@ from sklearn.utils import Tags
 
 from stagewise.estimators.boosting import BoostedTrees
 from stagewise.estimators.descriptions import documented
-from stagewise.estimators.loss_table import RANKING_LOSSES
 
 
 @documented
 class BoostingRanker(BoostedTrees):
     """LambdaMART. `group_column` names each row's query, and y is its relevance: 0, 1, 2, ..."""
 
-    _losses = RANKING_LOSSES
+    _task = "ranking"
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

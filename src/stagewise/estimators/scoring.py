@@ -4,7 +4,6 @@ import inspect
 import math
 import re
 from collections.abc import Callable, Sequence
-from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -16,11 +15,10 @@ from stagewise.boost.dataset import Dataset
 from stagewise.boost.monitor import Scoring
 from stagewise.data.names import suggest
 from stagewise.data.spread import ALONE, Spread
-from stagewise.data.sums import mean
 from stagewise.data.targets import Classes
 from stagewise.estimators.fitted import FittedClassifier, FittedRegressor, FittedTrees
 from stagewise.estimators.problem import Problem
-from stagewise.losses.lambdarank import NDCG_DEPTH, has_order
+from stagewise.losses.ndcg import NDCG_DEPTH, ndcg
 from stagewise.model.links import LINKS
 
 Array = NDArray[Any]
@@ -131,26 +129,3 @@ def _ndcg_depth(scoring: str) -> int:
             f"A ranker's scoring is 'ndcg', or has a depth as in 'ndcg@5', not {scoring!r}."
         )
     return int(found[1] or NDCG_DEPTH)
-
-
-def ndcg(
-    depth: int, target: Array, weight: Array | None, groups: Array, spread: Spread = ALONE
-) -> Scoring:
-    """Groups in which no order is better than another are left out. Tied rows share their gains."""
-    counted = np.flatnonzero(has_order(target, groups)[groups])
-    counted = counted[np.argsort(groups[counted], kind="stable")]
-    if not spread.sum(len(counted)):
-        return lambda raw: math.nan
-    _, starts, group = np.unique(groups[counted], return_index=True, return_inverse=True)
-    rank = np.arange(len(counted)) - starts[group]
-    discounts, gains = (rank < depth) / np.log2(2 + rank), 2 ** target[counted] - 1
-    by_group = partial(np.bincount, group)
-    weights = None if weight is None else by_group(weight[counted]) / by_group()
-
-    def dcg(scores: Array) -> Array:
-        order = np.lexsort((-scores, group))
-        tie = np.cumsum((rank == 0) | (np.diff(scores[order], prepend=0) != 0)) - 1
-        return by_group((np.bincount(tie, gains[order]) / np.bincount(tie))[tie] * discounts)
-
-    ideal = dcg(gains)
-    return lambda raw: mean(dcg(raw[counted, 0]) / ideal, weights, spread)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from stagewise.runtime.kernels import Inline, Kernel
 from stagewise.runtime.threads import Team, run_lanes
 
 Array = NDArray[Any]
+Task = Literal["regression", "classification", "ranking"]
 # From each leaf's sums of gradients and of hessians to the step of least loss in that leaf,
 # or to None if this tree keeps its Newton steps.
 LineSearch = Callable[[Array, Array], Array | None]
@@ -23,6 +24,7 @@ LineSearch = Callable[[Array, Array], Array | None]
 class Loss(ABC):
     """A loss with one output gives its `formula`, which serves vectors and NumPy arrays alike.
 
+    The formula must be finite at a target of 0, which fills the last vector at a weight of 0.
     A loss does not change during a fit, so that runs can share it. Where a method takes
     a `spread`, its arrays are this process's rows, and its result is that of all the rows.
     """
@@ -40,7 +42,7 @@ class Loss(ABC):
     # The rows that a leaf needs for a steady value, where that is more than a mean needs.
     leaf_rows: int = 1
 
-    def parts_with(self, target: Array) -> Iterator[tuple["Loss", Array]]:
+    def outputs_with(self, target: Array) -> Iterator[tuple["Loss", Array]]:
         """The losses that this one is the mean of, each with its column of the target."""
         yield self, target
 
@@ -114,3 +116,24 @@ class ResidualLoss(Loss):
         self, offset: Array, target: Array, weight: Array | None, spread: Spread = ALONE
     ) -> Array:
         return self.best_constant(target - offset, weight, spread)
+
+
+class LossInputs(NamedTuple):
+    """What the loss of one target column is made from."""
+
+    parameter: Any
+    target: Array  # less the offset
+    weight: Array | None
+    n_classes: int
+    spread: Spread = ALONE
+
+
+class NamedLoss(NamedTuple):
+    """A value of the estimators' `loss`. A module offers its own in a list `NAMED_LOSSES`."""
+
+    name: str
+    task: Task
+    make: Callable[[LossInputs], Loss]
+    parameter: str | None = None  # the estimators' parameter that this loss alone takes
+    default: Any = None
+    metric: str | None = None  # the one that reports and tuning put first, if not the task's usual

@@ -3,7 +3,7 @@
 import numpy as np
 
 from stagewise.data.spread import ALONE, Spread
-from stagewise.losses.base import Array, Loss
+from stagewise.losses.base import Array, Loss, NamedLoss
 from stagewise.losses.logistic import MAX_LOG_ODDS_STEP, log_class_weights
 from stagewise.runtime.kernels import inline
 from stagewise.runtime.maths import exp
@@ -23,3 +23,6 @@ class Exponential(Loss):
 
     def best_constant(self, target: Array, weight: Array | None, spread: Spread = ALONE) -> Array:
         return 0.5 * np.diff(log_class_weights(target, weight, 2, spread))
+
+
+NAMED_LOSSES = [NamedLoss("exponential", "classification", lambda _: Exponential())]

@@ -8,7 +8,7 @@ import numpy as np
 
 from stagewise.data.spread import ALONE, Spread
 from stagewise.data.sums import mean
-from stagewise.losses.base import Array, LineSearch, ResidualLoss
+from stagewise.losses.base import Array, LineSearch, NamedLoss, ResidualLoss
 from stagewise.losses.leaf_quantiles import LeafQuantiles
 from stagewise.losses.quantile import middle_quantile
 from stagewise.losses.rows import LeafRows, ScoredRows
@@ -57,3 +57,10 @@ class Huber(ResidualLoss):
             return medians(gradients, hessians)
 
         return locations
+
+
+NAMED_LOSSES = [
+    NamedLoss(
+        "huber", "regression", lambda of: Huber(of.target, of.weight, of.spread), metric="mae"
+    )
+]

@@ -11,7 +11,8 @@ import numpy as np
 from stagewise.data import sums
 from stagewise.data.faults import faults
 from stagewise.data.spread import ALONE, Spread
-from stagewise.losses.base import Array, Loss
+from stagewise.losses.base import Array, Loss, NamedLoss
+from stagewise.losses.ndcg import NDCG_DEPTH, Queries, rank_discounts
 from stagewise.losses.rows import ScoredRows
 from stagewise.runtime.kernels import Kernel, kernel
 from stagewise.runtime.maths import exp, log
@@ -31,7 +32,6 @@ from stagewise.runtime.vectors import (
     where,
 )
 
-NDCG_DEPTH = 10
 _TOP_RANKS = 30
 # A pair counts in inverse proportion to the gap in its scores plus this, as in LightGBM: close
 # pairs are the ones that a tree can swap.
@@ -116,17 +116,13 @@ class RankedRows(ScoredRows):
         spread: Spread,
     ) -> None:
         super().__init__(target, weight, base, team, spread)
-        rows = np.argsort(groups, kind="stable")
-        rows = rows[has_order(target, groups)[groups[rows]]]
-        codes, starts, sizes = np.unique(groups[rows], return_index=True, return_counts=True)
-        group = np.repeat(np.arange(len(sizes)), sizes)
-        rank = np.arange(len(rows)) - starts[group]
+        rows, group, rank, starts = queries = Queries.of(target, groups)
         # Tied scores are ranked in the members' order, which must not follow the labels.
-        shuffle = random_bits(0, (rank + 65_599 * codes[group]).astype(np.uint32))
+        shuffle = random_bits(0, (rank + 65_599 * groups[rows]).astype(np.uint32))
         rows = rows[np.argsort((group << 32) + shuffle, kind="stable")]
         self.members, self.starts = rows.astype(np.int32), np.append(starts, len(rows))
 
-        self.discounts = 1 / np.log2(2 + np.arange(sizes.max(initial=1)))
+        self.discounts = rank_discounts(np.arange(rank.max(initial=0) + 1))
         self.discount_sums = np.append(0, np.cumsum(self.discounts))
         gains = np.expm1(np.log(2) * target[rows])
         ideal = gains[np.lexsort((-gains, group))] * self.discounts[rank]
@@ -134,9 +130,11 @@ class RankedRows(ScoredRows):
             np.bincount(group, ideal * (rank < depth)) for depth in (_TOP_RANKS, NDCG_DEPTH)
         )
         self.gains, self.ideal_ratios = gains / at_top[group], at_top / at_depth
-        self.group_weights = np.bincount(group, None if weight is None else weight[rows]) / sizes
+        self.group_weights = (
+            np.ones(len(starts)) if weight is None else queries._replace(rows=rows).means(weight)
+        )
         self.total_weight = sums.total(self.group_weights, spread) or 1.0
-        self.block_losses = np.zeros(len(sizes))
+        self.block_losses = np.zeros(len(starts))
 
         self.n_lanes = team.lanes_for(len(rows), 256)
         self.first_groups = np.searchsorted(starts, np.linspace(0, len(rows), self.n_lanes + 1))
@@ -145,13 +143,6 @@ class RankedRows(ScoredRows):
     def validate(self) -> None:
         """Each group has a loss of its own already, and lies in one process."""
         self.validates, self.row_losses = True, self.block_losses
-
-
-def has_order(target: Array, groups: Array) -> Array:
-    """For each group's code, whether its rows differ in relevance."""
-    some = np.zeros(groups.max(initial=0) + 1)
-    some[groups] = target
-    return np.bincount(groups, target != some[groups]) > 0
 
 
 @kernel
@@ -248,3 +239,6 @@ def _add_pairs(group: _Group) -> float:
         group.hessians[own] += lane_sum(hessian)
     total = maximum(2 * lane_sum(pulls), 1e-6)
     return log(splat(1 + total, np.float64, _LANES))[0] / (total * 0.6931471805599453)
+
+
+NAMED_LOSSES = [NamedLoss("lambdarank", "ranking", lambda _: LambdaRank())]

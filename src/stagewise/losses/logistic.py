@@ -3,12 +3,11 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stagewise.data.distinct import count_codes
 from stagewise.data.spread import ALONE, Spread
 from stagewise.data.sums import summable
-from stagewise.losses.base import Loss
+from stagewise.losses.base import Array, Loss
 from stagewise.runtime.kernels import inline
 from stagewise.runtime.maths import exp, log
 from stagewise.runtime.vectors import Lanes, maximum, where
@@ -16,11 +15,9 @@ from stagewise.runtime.vectors import Lanes, maximum, where
 MAX_LOG_ODDS_STEP = 5.0
 
 
-def log_class_weights(
-    codes: NDArray[Any], weight: NDArray[Any] | None, n_classes: int, spread: Spread
-) -> Any:
+def log_class_weights(codes: Array, weight: Array | None, n_classes: int, spread: Spread) -> Any:
     """The log of each class's share. A class that is absent gets a finite one."""
-    totals: NDArray[Any]
+    totals: Array
     if weight is None:
         totals = count_codes(codes, n_classes)
     else:
@@ -44,7 +41,5 @@ class Logistic(Loss):
         gradient = where(raw > 0.0, 1.0 - target - smaller, smaller - target)
         return log(1.0 + odds) + maximum(raw, 0.0) - target * raw, gradient, smaller * larger
 
-    def best_constant(
-        self, target: NDArray[Any], weight: NDArray[Any] | None, spread: Spread = ALONE
-    ) -> NDArray[Any]:
+    def best_constant(self, target: Array, weight: Array | None, spread: Spread = ALONE) -> Array:
         return np.diff(log_class_weights(target, weight, 2, spread))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from stagewise.data.spread import ALONE, Spread
-from stagewise.losses.base import Array, LineSearch, ResidualLoss
+from stagewise.losses.base import Array, LineSearch, NamedLoss, ResidualLoss
 from stagewise.losses.leaf_quantiles import LeafQuantiles
 from stagewise.losses.rows import LeafRows
 from stagewise.losses.selection import weighted_quantile
@@ -53,3 +53,9 @@ class AbsoluteError(Pinball):
     def formula(target: Lanes, raw: Lanes, level: float) -> tuple[Lanes, Lanes, Lanes]:
         error = raw - target
         return abs(error), where(error > 0.0, 1.0, where(error < 0.0, -1.0, 0.0)), 1.0
+
+
+NAMED_LOSSES = [
+    NamedLoss("absolute_error", "regression", lambda _: AbsoluteError(), metric="mae"),
+    NamedLoss("quantile", "regression", lambda of: Pinball(of.parameter), "quantile", 0.5),
+]

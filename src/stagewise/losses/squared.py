@@ -1,13 +1,10 @@
 """Half the squared error, whose model predicts the mean."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from stagewise.data.spread import ALONE, Spread
 from stagewise.data.sums import mean
-from stagewise.losses.base import Loss
+from stagewise.losses.base import Array, Loss, NamedLoss
 from stagewise.runtime.kernels import inline
 from stagewise.runtime.vectors import Lanes
 
@@ -19,7 +16,8 @@ class SquaredError(Loss):
         error = raw - target
         return 0.5 * error * error, error, 1.0
 
-    def best_constant(
-        self, target: NDArray[Any], weight: NDArray[Any] | None, spread: Spread = ALONE
-    ) -> NDArray[Any]:
+    def best_constant(self, target: Array, weight: Array | None, spread: Spread = ALONE) -> Array:
         return np.array([mean(target, weight, spread)])
+
+
+NAMED_LOSSES = [NamedLoss("squared_error", "regression", lambda _: SquaredError())]

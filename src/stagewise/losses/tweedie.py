@@ -9,7 +9,7 @@ import numpy as np
 from stagewise.data import sums
 from stagewise.data.faults import faults
 from stagewise.data.spread import ALONE, Spread
-from stagewise.losses.base import Array, LineSearch, Loss
+from stagewise.losses.base import Array, LineSearch, Loss, NamedLoss
 from stagewise.losses.rows import LeafRows
 from stagewise.runtime.kernels import inline
 from stagewise.runtime.maths import exp, log
@@ -104,3 +104,10 @@ class Gamma(Tweedie):
                 f"{label} is zero or negative in {rows}, and the gamma loss "
                 "is for positive amounts. Drop those rows, or use loss='tweedie' if they are zeros."
             )
+
+
+NAMED_LOSSES = [
+    NamedLoss("poisson", "regression", lambda _: Poisson()),
+    NamedLoss("gamma", "regression", lambda _: Gamma()),
+    NamedLoss("tweedie", "regression", lambda of: Tweedie(of.parameter), "tweedie_power", 1.5),
+]

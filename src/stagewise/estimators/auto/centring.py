@@ -17,11 +17,9 @@ _LEAST_ROWS_IN_TOTAL = 8
 def quantile_shifts(loss: Loss, held: Dataset, raw: NDArray[Any]) -> NDArray[np.float64]:
     """For each output, from held-out scores. Trees pull a quantile towards their rows' middle."""
     shifts = np.zeros(raw.shape[1])
-    for output, (part, target) in enumerate(loss.parts_with(held.target)):
-        if type(part) is Pinball:
-            (shifts[output],) = part.best_constant(
-                target - raw[:, output], held.weight, held.spread
-            )
+    for output, (own, target) in enumerate(loss.outputs_with(held.target)):
+        if type(own) is Pinball:
+            (shifts[output],) = own.best_constant(target - raw[:, output], held.weight, held.spread)
     return shifts
 
 
