@@ -100,8 +100,11 @@ class MemoryWorkspace:
         self._sampler.draw(key)
 
     def grow(self, output: int, key: int) -> GrowingTree:
-        self._split_gradients[output].measure()
-        return self._finder.grow(self._split_gradients[output], key)
+        gradients = self._split_gradients[output]
+        gradients.measure()
+        if gradients.spread.is_alone:  # waiting for other workers says nothing about the cores
+            return self._team.paced(self._finder.grow, gradients, key)
+        return self._finder.grow(gradients, key)
 
     def solve_leaves(self, tree: GrowingTree, output: int) -> None:
         self._finder.router.route()

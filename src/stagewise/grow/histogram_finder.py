@@ -68,6 +68,7 @@ class HistogramFinder:
             grow_tree(self.tree, self._search.nodes.search)
         else:
             self._partition.final_slots = self._ahead.final_slots
+            self._ahead.is_paused = self._team.is_resting
             grow_ahead(self._ahead)
         if self._search.exchanging is not None:
             self._search.exchanging.raise_error()

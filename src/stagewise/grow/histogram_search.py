@@ -40,8 +40,8 @@ from stagewise.runtime.vectors import minimum
 # A thread takes its packs a cache line of each row at a time, or fewer for a small node, so
 # that their tallies stay in the first cache until they are scanned.
 _LARGE_TILE, _SMALL_TILE, _SMALL_NODE = 64, 16, 2048
-# The rows in each shard from which adding by shard repays the merge.
-_SHARD_ROWS = 512
+# The rows in each shard, for each pack, from which adding by shard repays the merge.
+_SHARD_ROWS = 64
 _MOST_SHARDED_JOBS = 16
 # Blocks made narrow tables of millions of rows 6 to 16% quicker, and wider ones no quicker.
 _CACHED_BYTES, _BLOCK_BYTES, _NARROW_PACKS = 2**23, 3 * 2**18, 20
@@ -121,9 +121,12 @@ def count_blocks(packs: Packs, n_shards: int) -> int:
 @kernel
 def _do_jobs(search: HistogramSearch, unused: int) -> None:
     nodes, partition, n_places = search.nodes, search.nodes.partition, 0
+    least_rows = _SHARD_ROWS * search.packs.n_packs * partition.n_shards
+    most_places = 0 if nodes.team.is_resting and search.n_blocks == 1 else search.n_shard_places
     for job in range(nodes.n_jobs):
-        is_large = count_rows(partition, nodes.built[job]) >= _SHARD_ROWS * partition.n_shards
-        is_sharded = is_large and n_places < search.n_shard_places
+        is_sharded = (
+            count_rows(partition, nodes.built[job]) >= least_rows and n_places < most_places
+        )
         search.shard_places[job] = n_places if is_sharded else _BY_TILE
         n_places += is_sharded
     if n_places or partition.lists_on_demand:
@@ -134,6 +137,13 @@ def _do_jobs(search: HistogramSearch, unused: int) -> None:
         perform(search.exchange, 0)
         search.builds, search.scans = False, True
         run_lanes(nodes.team, search.do_lane, len(nodes.lanes))
+
+
+@inline
+def _packs_of(search: HistogramSearch, lane: int) -> tuple[int, int]:
+    if search.nodes.team.is_resting:  # then one scan, with one bar to pass, is quicker
+        return 0, 0 if lane else search.packs.n_packs
+    return search.lane_starts[lane], search.lane_starts[lane + 1]
 
 
 @inline
@@ -169,7 +179,7 @@ def _add_shard(search: HistogramSearch, shard: int) -> None:
 @kernel
 def _do_lane(search: HistogramSearch, lane: int) -> None:
     nodes, packs = search.nodes, search.packs
-    first, stop = search.lane_starts[lane], search.lane_starts[lane + 1]
+    first, stop = _packs_of(search, lane)
     for job in range(nodes.n_jobs):
         for side in range(count_sides(nodes, job)):
             scanner, size = nodes.lanes[lane].scanners[side], nodes.sizes[node_of(nodes, job, side)]
@@ -268,7 +278,7 @@ def level_gains_of(search: HistogramSearch, feature: int) -> F64:
 def offer_splits(search: HistogramSearch, lane: int) -> None:
     nodes = search.nodes
     shared = reset_level(nodes.lanes[lane].scanners[0])
-    first, stop = search.lane_starts[lane], search.lane_starts[lane + 1]
+    first, stop = _packs_of(search, lane)
     for member in range(search.packs.starts[first], search.packs.starts[stop]):
         feature = search.packs.features[member]
         n_cells = count_cells(nodes.pool, feature)

@@ -25,6 +25,7 @@ class Lookahead(Struct):
     search_trial: Task
     search: Task
     reach: float  # the share of the remaining splits that may be tried ahead
+    is_paused: bool  # while one thread works alone
     least_gain: float  # of the last tree's splits
     sources: I32  # by node: the trial's
     ranks: F64  # by node of the trial: the least gain on its path. The grower takes the highest
@@ -82,7 +83,8 @@ def _follow_split(ahead: Lookahead, is_searched: bool) -> None:
         trial.first_new = trial.n_nodes
         split_node(trial, source)
         if is_searched:
-            _split_likely_leaves(ahead)
+            if not ahead.is_paused:
+                _split_likely_leaves(ahead)
             _search_trial(ahead)
     for index in range(tree.first_new, tree.n_nodes):
         ahead.sources[index] = trial.nodes[source].left + index - tree.first_new

@@ -1,15 +1,17 @@
 """A team of threads that kernels can hand work to in a fraction of a microsecond.
 
 Each helper thread watches a mailbox, spinning briefly and then asleep. The leader takes back any
-work that a helper has not yet started, so a team on busy cores is no slower than one thread. A
-team belongs to one call of `fit` or `predict`, so forks and concurrent calls share nothing.
+work that a helper has not yet started, and works alone while other programs take the cores. A team
+belongs to one call of `fit` or `predict`, so forks and concurrent calls share nothing.
 """
 
 import ctypes
 import os
 import threading
+import time
+from collections.abc import Callable
 from functools import cache
-from typing import Self
+from typing import Any, Self, TypeVar
 
 import joblib
 import numpy as np
@@ -26,6 +28,8 @@ from stagewise.runtime.kernels import inline, kernel, perform, perform_words, ta
 from stagewise.runtime.spans import I64, aligned_zeros
 from stagewise.runtime.structs import Struct, Task
 
+Result = TypeVar("Result")
+
 # Float sums are taken block by block, so that they do not depend on who takes which block.
 SUM_BLOCK = 1024
 
@@ -35,6 +39,12 @@ _STATE, _FUNCTION, _STRUCT, _HELPER_BELL, _LEADER_BELL = range(5)
 _IDLE, _ASLEEP, _POSTED, _TAKEN, _AWAITED, _DISMISSED = range(6)
 # Some 0.2 ms: longer than the Python between two kernels, shorter than a time slice.
 _SPINS = 10_000
+# Helpers save at least this share of the time, which pays for stalls of up to so many seconds.
+_SAVING, _MOST_CREDIT = 0.25, 0.005
+# Past that, the leader works alone for so many times what was lost.
+_REST = 20
+# Work that outlasts a time slice gains from helpers even on busy cores.
+_TIME_SLICE = 0.005
 
 _new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
 _free_lock = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyThread_free_lock", ctypes.pythonapi))
@@ -66,11 +76,28 @@ class Team(Struct):
 
     size: int
     mailboxes: I64
+    is_resting: bool  # the leader performs every lane itself
 
     def __init__(self, size: int) -> None:
         super().__init__(size=size, mailboxes=aligned_zeros(size * _MAILBOX, np.int64))
         self._helpers: list[threading.Thread] = []
         self._bells: list[int] = []
+        self._credit, self._rest_end = _MOST_CREDIT, 0.0
+
+    def paced(self, work: Callable[..., Result], *arguments: Any) -> Result:
+        """Do one of many like pieces of work, whose time off the core shows that cores are busy."""
+        if self.size == 1:
+            return work(*arguments)
+        start, start_on_core = time.perf_counter(), time.thread_time()
+        result = work(*arguments)
+        on_core, now = time.thread_time() - start_on_core, time.perf_counter()
+        if on_core < _TIME_SLICE:
+            lost = now - start - on_core
+            self._credit = min(self._credit + _SAVING * on_core - lost, _MOST_CREDIT)
+        if self._credit < 0:
+            self._rest_end, self._credit = max(self._rest_end, now - _REST * self._credit), 0.0
+        self.is_resting = now < self._rest_end
+        return result
 
     def lanes_for(self, work: int, least_share: int) -> int:
         """How many threads can each have a share of the work that repays the hand-over."""
@@ -126,6 +153,10 @@ def _post(team: Team, lane: int, state: int) -> None:
 @kernel
 def run_lanes(team: Team, task: Task, n_lanes: int) -> None:
     """Perform `task(lane)` for each lane below `n_lanes`, which is at most the team's size."""
+    if team.is_resting:
+        for lane in range(n_lanes):
+            perform(task, lane)
+        return
     for lane in range(1, n_lanes):
         mailbox = team.mailboxes[lane * _MAILBOX :]
         mailbox[_FUNCTION], mailbox[_STRUCT] = task_words(task)
