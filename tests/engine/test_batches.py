@@ -6,8 +6,10 @@ from workers import ThreadCollective, fit_on_workers, layouts
 
 import stagewise as sw
 from stagewise.data.packs import group_features
+from stagewise.grow import building, histogram_finder
 from stagewise.grow import gradients as gradients_module
 from stagewise.grow.gradients import Gradients
+from stagewise.runtime import threads
 from stagewise.runtime.threads import Team
 
 SHAPES = [
@@ -97,3 +99,44 @@ def test_an_error_in_an_exchange_of_histograms_ends_the_fit(monkeypatch):
     monkeypatch.setattr(ThreadCollective, "add", fail_on_histograms)
     with pytest.raises(ConnectionError, match="lost"):
         fit_on_workers(estimator({}), *table(300), [100, 200], [0, 1])
+
+
+@pytest.mark.parametrize("growth", ["leafwise", "oblivious"])
+def test_packing_only_a_trees_own_features_changes_no_tree(growth, monkeypatch):
+    X, y = table(12_001)
+    shape = {"growth": growth, "max_depth": 4, "categorical_features": None}
+    model = estimator(shape, max_features_per_tree=0.3, n_estimators=8, n_jobs=3)
+    expected = model.fit(X, y).model_
+    monkeypatch.setattr(histogram_finder, "_LEAST_REPACKED_CODES", 0)
+    assert_same_trees(model.fit(X, y).model_, expected)
+
+
+@pytest.mark.parametrize("shape", SHAPES[::7], ids=str)
+def test_blocks_of_rows_and_threads_that_rest_now_and_then_change_no_tree(shape, monkeypatch):
+    X, y = table(12_001)
+    expected = estimator(shape).fit(X, y).model_
+    monkeypatch.setattr(Team, "pace", lambda team: setattr(team, "is_resting", not team.is_resting))
+    assert_same_trees(estimator(shape, n_jobs=3).fit(X, y).model_, expected)
+    monkeypatch.setattr(building, "_CACHED_BYTES", 0)
+    monkeypatch.setattr(building, "_BLOCK_BYTES", 10_000)
+    for n_jobs in (1, 3):
+        assert_same_trees(estimator(shape, n_jobs=n_jobs).fit(X, y).model_, expected)
+
+
+def test_a_team_rests_while_its_leader_keeps_losing_the_core(monkeypatch):
+    clock = {"wall": 1.0, "core": 0.0}
+    monkeypatch.setattr(threads.time, "perf_counter", lambda: clock["wall"])
+    monkeypatch.setattr(threads.time, "thread_time", lambda: clock["core"])
+    team = Team(2)
+
+    def rests_after(n_rounds, on_core, lost):
+        for _ in range(n_rounds):
+            clock.update(wall=clock["wall"] + on_core + lost, core=clock["core"] + on_core)
+            team.pace()
+        return team.is_resting
+
+    assert not rests_after(100, 0.001, 0.0001)
+    assert not rests_after(1, 0.001, 0.003)
+    assert rests_after(10, 0.001, 0.001)
+    assert not rests_after(300, 0.001, 0)
+    assert not rests_after(10, 0.05, 0.05)

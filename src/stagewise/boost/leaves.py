@@ -70,11 +70,12 @@ def set_leaves(rule: LeafRule, tree: GrowingTree, sums: F64) -> None:
             tree.values[node.slot * width + output] = step
 
 
-class LeafSums(Struct):
-    """The gradient, the hessian and the weight of each leaf of a tree with one output."""
+class LeafSolver(Struct):
+    """Sums the gradient, the hessian and the weight in each leaf of a tree with one output."""
 
     tree: GrowingTree
     slots: I32
+    rule: LeafRule
     gradients: Gradients
     tallies: I64  # by lane, then by slot, then by copy, then by column
     lane_stride: int
@@ -83,21 +84,23 @@ class LeafSums(Struct):
     sums: F64
     add_rows: Task
 
-    def __init__(self, tree: GrowingTree, slots: I32, team: Team) -> None:
-        super().__init__(tree=tree, slots=slots, sums=np.zeros(tree.max_leaves * COLUMNS))
+    def __init__(self, tree: GrowingTree, slots: I32, rule: LeafRule, team: Team) -> None:
+        super().__init__(
+            tree=tree, slots=slots, rule=rule, sums=np.zeros(tree.max_leaves * COLUMNS)
+        )
         self.totals = np.zeros(len(self.sums), np.int64)
         self.lane_stride = (max(tree.max_leaves, _COPIED_LEAVES) * _PADDED + 31) // 16 * 16
         self.tallies = aligned_zeros(team.size * self.lane_stride, np.int64)
         self.block = aligned_zeros(team.size * _PADDED * _BLOCK, np.int64)
         self.add_rows = _add_rows.bind(self)
 
-    def add_up(self, gradients: Gradients) -> F64:
-        """The sums that `set_leaves` takes, over the rows' current slots in all processes."""
+    def solve(self, gradients: Gradients) -> F64:
+        """Set the leaves by the rows' current slots in all processes, and return their sums."""
         self.gradients = gradients
         _add_up(self)
         if not gradients.spread.is_alone:
             gradients.spread.collective.add(self.totals[: count_leaves(self.tree) * COLUMNS])
-            _scale_totals(self)
+            _set_from_totals(self)
         return self.sums
 
 
@@ -122,7 +125,7 @@ def _in_units(values: F32, row: int, scale: float) -> Lanes:
 
 
 @kernel
-def _add_rows(leaves: LeafSums, lane: int) -> None:
+def _add_rows(leaves: LeafSolver, lane: int) -> None:
     """A row's three integers lie side by side, so that one addition takes them to its leaf.
 
     The fourth is where that lies among the tallies.
@@ -153,7 +156,7 @@ def _add_rows(leaves: LeafSums, lane: int) -> None:
 
 
 @kernel
-def _add_up(leaves: LeafSums) -> None:
+def _add_up(leaves: LeafSolver) -> None:
     run_lanes(leaves.gradients.team, leaves.add_rows, leaves.gradients.n_lanes)
     n_copies = _count_copies(leaves.tree)
     for slot in range(count_leaves(leaves.tree)):
@@ -165,12 +168,13 @@ def _add_up(leaves: LeafSums) -> None:
                 store(leaves.tallies, at, splat(0, np.int64, _PADDED))
         for column in range(COLUMNS):
             leaves.totals[slot * COLUMNS + column] = total[column]
-    _scale_totals(leaves)
+    _set_from_totals(leaves)
 
 
 @kernel
-def _scale_totals(leaves: LeafSums) -> None:
+def _set_from_totals(leaves: LeafSolver) -> None:
     for column in range(COLUMNS):
         scale = sum_scale(leaves.gradients, column)
         for at in range(column, count_leaves(leaves.tree) * COLUMNS, COLUMNS):
             leaves.sums[at] = leaves.totals[at] / scale
+    set_leaves(leaves.rule, leaves.tree, leaves.sums)

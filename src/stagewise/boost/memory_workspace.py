@@ -6,7 +6,7 @@ import numpy as np
 
 from stagewise.boost.dataset import Dataset
 from stagewise.boost.journal import recorded
-from stagewise.boost.leaves import LeafRule, LeafSums, set_leaves
+from stagewise.boost.leaves import LeafRule, LeafSolver
 from stagewise.boost.sampling import RowSampler
 from stagewise.boost.scores import ScoreUpdate
 from stagewise.boost.settings import Settings
@@ -47,7 +47,7 @@ class MemoryWorkspace:
     ) -> None:
         self.base = starting_scores(train, loss) if base is None else base
         self.outputs = range(len(self.base))
-        self._loss, self._team = loss, team
+        self._loss, self._team, self._is_alone = loss, team, train.spread.is_alone
         self._finder = finder = finder or make_finder(train, settings, team)
         self._train = self._scored(train, finder.router)
         self._validation = None
@@ -79,8 +79,8 @@ class MemoryWorkspace:
             loss.line_search(LeafRows(rows, output, weight, slots, max_leaves), settings.method)
             for output in self.outputs
         ]
-        self._leaf_sums = LeafSums(finder.tree, finder.router.slots, team)
-        self._leaf_rule = LeafRule(settings, loss.max_step, finder.has_missing)
+        rule = LeafRule(settings, loss.max_step, finder.has_missing)
+        self._leaves = LeafSolver(finder.tree, slots, rule, team)
         self._order = None if settings.signs is None else LeafOrder(finder.tree, settings.signs)
 
     def _scored(self, dataset: Dataset, router: Router) -> ScoreUpdate:
@@ -91,7 +91,7 @@ class MemoryWorkspace:
             rows.scores[:] = dataset.start.T
         elif dataset.offset is not None:
             rows.scores += dataset.offset
-        return ScoreUpdate(tree=self._finder.tree, rows=rows, slots=router.slots)
+        return ScoreUpdate(self._finder.tree, rows, router.slots)
 
     def update_gradients(self) -> float:
         return self._loss.start_round(self._train.rows)
@@ -101,21 +101,20 @@ class MemoryWorkspace:
 
     def grow(self, output: int, key: int) -> GrowingTree:
         gradients = self._split_gradients[output]
+        if self._is_alone:  # waiting for other workers says nothing about the cores
+            self._team.pace()
         gradients.measure()
-        if gradients.spread.is_alone:  # waiting for other workers says nothing about the cores
-            return self._team.paced(self._finder.grow, gradients, key)
         return self._finder.grow(gradients, key)
 
     def solve_leaves(self, tree: GrowingTree, output: int) -> None:
         self._finder.router.route()
         if self._gradients is not self._split_gradients:
             self._gradients[output].measure()
-        sums = self._leaf_sums.add_up(self._gradients[output])
-        set_leaves(self._leaf_rule, tree, sums)
+        sums = self._leaves.solve(self._gradients[output])
         if search := self._line_searches[output]:
             gradients, hessians, _ = sums.reshape(-1, 3)[: count_leaves(tree)].T
             if (steps := search(gradients, hessians)) is not None:
-                tree.values[: len(steps)] = self._leaf_rule.learning_rate * steps
+                tree.values[: len(steps)] = self._leaves.rule.learning_rate * steps
         if self._order is not None:
             order_leaves(self._order, tree, sums)
 

@@ -4,7 +4,7 @@ from stagewise.grow.tree import GrowingTree
 from stagewise.losses.rows import ScoredRows, of_output
 from stagewise.runtime.kernels import kernel
 from stagewise.runtime.spans import I32
-from stagewise.runtime.structs import Struct
+from stagewise.runtime.structs import Struct, Task
 from stagewise.runtime.threads import SUM_BLOCK, run_lanes, share
 
 
@@ -13,10 +13,19 @@ class ScoreUpdate(Struct):
     rows: ScoredRows
     slots: I32
     first_output: int
+    add_values: Task
+
+    def __init__(self, tree: GrowingTree, rows: ScoredRows, slots: I32) -> None:
+        super().__init__(tree=tree, rows=rows, slots=slots, add_values=_add_values.bind(self))
 
     def apply(self, first_output: int) -> None:
         self.first_output = first_output
-        run_lanes(self.rows.team, _add_values.bind(self), self.rows.n_lanes)
+        _apply(self)
+
+
+@kernel
+def _apply(update: ScoreUpdate) -> None:
+    run_lanes(update.rows.team, update.add_values, update.rows.n_lanes)
 
 
 @kernel

@@ -7,7 +7,7 @@ class's tree. Each leaf then takes a Newton step for every class.
 import numpy as np
 
 from stagewise.boost.dataset import Dataset
-from stagewise.boost.leaves import LeafRule, newton_step, set_leaves
+from stagewise.boost.leaves import LeafRule, newton_step
 from stagewise.boost.memory_workspace import MemoryWorkspace
 from stagewise.boost.settings import Settings
 from stagewise.data.sums import rounding_shift
@@ -53,7 +53,7 @@ class SharedTreeWorkspace(MemoryWorkspace):
             mixed=self._as_gradients(gradient, hessian),
             tree=tree,
             slots=self._finder.router.slots,
-            rule=self._leaf_rule,
+            rule=self._leaves.rule,
             n_lanes=n_lanes,
             sums=np.zeros(rows.n_outputs * 2 * tree.max_leaves),
         )
@@ -70,9 +70,7 @@ class SharedTreeWorkspace(MemoryWorkspace):
         shared = self._shared
         self._finder.router.route()
         # This gives the nodes their weights, and missing values their directions.
-        set_leaves(
-            self._leaf_rule, self._finder.tree, mixed := self._leaf_sums.add_up(shared.mixed)
-        )
+        mixed = self._leaves.solve(shared.mixed)
         # No row's derivative exceeds its weight.
         shared.shift = rounding_shift(mixed.reshape(-1, 3)[: count_leaves(tree), 2].sum())
         run_lanes(self._team, _add_classes.bind(shared), shared.n_lanes)

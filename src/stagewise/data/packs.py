@@ -40,26 +40,35 @@ class Packs(Struct):
         self, bins: Bins, binning: Binning, most_codes: int, features: Features, team: Team
     ) -> None:
         """A pack of several has at most `most_codes`. One feature alone has its bins as codes."""
-        packs = group_features((binning.n_bins - ~bins.has_missing).tolist(), most_codes)
-        sizes = np.array([len(pack) for pack in packs])
-        super().__init__(bins=bins, n_packs=len(packs), starts=np.cumsum([0, *sizes]))
-        self.features = np.array([feature for pack in packs for feature in pack])
-        self.lowest_bins = (np.repeat(sizes, sizes) > 1) * 1 & ~bins.has_missing[self.features]
-        self.radices = binning.n_bins[self.features] - self.lowest_bins
-        self.n_codes = np.multiply.reduceat(self.radices, self.starts[:-1])
-        # No stride is a power of two, whose rows share cache sets.
-        self.stride = self.n_packs + (64 if self.n_packs % 256 == 0 else 0)
+        super().__init__(bins=bins, n_lanes=team.lanes_for(bins.n_rows, _BLOCK))
+        self._n_bins, self._team = binning.n_bins, team
+        self._all = group_features((binning.n_bins - ~bins.has_missing).tolist(), most_codes)
+        self._arrange(self._all)
         self.codes = features.allocate(self.stride * bins.n_rows)
-        self.n_lanes = team.lanes_for(bins.n_rows, _BLOCK)
         self.blocks = aligned_zeros(self.n_lanes * _BLOCK * _GROUP, np.uint8)
-        self.fill(team)
+        self.fill()
 
-    def fill(self, team: Team) -> None:
+    def keep_only(self, features: set[int]) -> None:
+        """Fill the rows anew with those of all the packs that hold any of these features."""
+        self._arrange([pack for pack in self._all if not features.isdisjoint(pack)])
+        self.fill()
+
+    def _arrange(self, packs: list[list[int]]) -> None:
+        sizes, has_missing = np.array([len(pack) for pack in packs]), self.bins.has_missing
+        self.n_packs, self.starts = len(packs), np.cumsum([0, *sizes])
+        self.features = np.array([feature for pack in packs for feature in pack])
+        self.lowest_bins = (np.repeat(sizes, sizes) > 1) * 1 & ~has_missing[self.features]
+        self.radices = self._n_bins[self.features] - self.lowest_bins
+        self.n_codes = np.multiply.reduceat(self.radices, self.starts[:-1])
+        # No stride is a multiple of 256, whose rows share cache sets.
+        self.stride = self.n_packs + (self.n_packs % 256 == 0)
+
+    def fill(self) -> None:
         n_rows, columns = self.bins.n_rows, self.bins.by_column
         step = _MAPPED_ROWS if is_mapped(columns) else max(n_rows, 1)
         for first in range(0, n_rows, step):
             self.first_row, self.n_filled = first, min(step, n_rows - first)
-            run_lanes(team, _pack_rows.bind(self), self.n_lanes)
+            run_lanes(self._team, _pack_rows.bind(self), self.n_lanes)
             drop_pages(columns)
 
 

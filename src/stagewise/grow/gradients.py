@@ -17,6 +17,7 @@ from stagewise.runtime.vectors import lane_max, lane_sum, maximum, reinterpret, 
 # Four sums, then two maxima.
 ABSOLUTE, SIGNED, HESSIAN, WEIGHT, GRADIENT_PEAK, HESSIAN_PEAK, STATISTICS = range(7)
 LANES = 16
+NO_WEIGHTS = np.empty(0, np.float32)
 # The most by which a float32 lane's sum of 64 values can be wrong.
 _DOUBT = 5e-6
 # Keeps round counts of rows away from the steps that bounds are rounded to.
@@ -58,7 +59,7 @@ class Gradients(Struct):
     ) -> None:
         n_rows = len(hessian)
         super().__init__(gradient=gradient, hessian=hessian, weight=weight, is_bounded=is_bounded)
-        self.sample = weight if is_sampled else weight[:0]
+        self.sample = weight if is_sampled and len(weight) else NO_WEIGHTS
         self.n_rows, self.width = n_rows, gradient.size // n_rows if n_rows else 1
         self.spread, self.numbers = spread, spread.numbers()
         self.n_lanes = team.lanes_for(n_rows, SUM_BLOCK)

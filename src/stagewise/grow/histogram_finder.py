@@ -10,9 +10,11 @@ from stagewise.data.edges import find_edges
 from stagewise.data.features import Features
 from stagewise.data.packs import Packs
 from stagewise.data.scratch import drop_pages
+from stagewise.grow.building import count_blocks
+from stagewise.grow.columns import sample_tree_features
 from stagewise.grow.finder import Router, TrainingRows
 from stagewise.grow.gradients import Gradients
-from stagewise.grow.histogram_search import HistogramSearch, count_blocks
+from stagewise.grow.histogram_search import HistogramSearch
 from stagewise.grow.lookahead import Lookahead, grow_ahead
 from stagewise.grow.order import grow_tree
 from stagewise.grow.routing import partition_of
@@ -23,6 +25,8 @@ from stagewise.runtime.threads import Team
 # Threads gain nothing from meeting less often than after this many cells, and workers little.
 _THREAD_BATCH_CELLS, _WORKER_BATCH_CELLS, _MOST_JOBS = 2**17, 2**21, 64
 _THREAD_REACH, _WORKER_REACH = 0.4, 0.5
+# Packing a tree's own features anew costs a sixth of adding them up, and some 50 µs.
+_THINNED_SHARE, _LEAST_REPACKED_CODES = 0.8, 2**18
 
 
 class HistogramFinder:
@@ -56,6 +60,8 @@ class HistogramFinder:
         partition.final_tree = tree
         self.router: Router = partition
         self._search = HistogramSearch(partition, packs, self._binning, settings, spread, max_jobs)
+        is_thinned = settings.max_features_per_tree <= _THINNED_SHARE
+        self._repacks = is_thinned and bins.n_rows * packs.n_packs >= _LEAST_REPACKED_CODES
         self._ahead = None
         if trial is not tree:
             reach = _THREAD_REACH if spread.is_alone else _WORKER_REACH
@@ -63,6 +69,9 @@ class HistogramFinder:
 
     def grow(self, gradients: Gradients, key: int) -> GrowingTree:
         drop_pages(self._bins.by_column)
+        if self._repacks:
+            sample_tree_features(columns := self._search.nodes.columns, key)
+            self._packs.keep_only(set(columns.tree_features[: columns.per_tree].tolist()))
         self._search.nodes.start_tree(gradients, key)
         if self._ahead is None:
             grow_tree(self.tree, self._search.nodes.search)

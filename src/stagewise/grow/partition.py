@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from stagewise.grow.gradients import NO_WEIGHTS
 from stagewise.grow.tree import GrowingTree
 from stagewise.runtime.kernels import inline, kernel, perform
 from stagewise.runtime.spans import F32, I32, Bools, aligned_zeros
@@ -12,7 +13,7 @@ from stagewise.runtime.threads import SUM_BLOCK, Team, run_lanes
 LOOK_AHEAD = 32
 # A thread's share of a partition must outweigh the hand-over, of about 0.3 µs.
 _LEAST_SHARE = 256
-_NO_WEIGHTS, _SAME_SLOTS = np.empty(0, np.float32), np.empty(0, np.int32)
+_SAME_SLOTS = np.empty(0, np.int32)
 
 
 class Partition(Struct):
@@ -47,7 +48,7 @@ class Partition(Struct):
 
     def __init__(self, tree: GrowingTree, n_rows: int, team: Team) -> None:
         """Make it with the largest tree that it is to follow."""
-        super().__init__(team=team, tree=tree, n_rows=n_rows, weight=_NO_WEIGHTS)
+        super().__init__(team=team, tree=tree, n_rows=n_rows, weight=NO_WEIGHTS)
         self.n_shards = team.lanes_for(n_rows, SUM_BLOCK)
         self.shard_stride = (2 * len(tree.nodes) + 31) // 32 * 32
         self.stretches = aligned_zeros(self.n_shards * self.shard_stride, np.int32)
@@ -59,7 +60,7 @@ class Partition(Struct):
     def route(self) -> None:
         """Set `slots` to each row's leaf, going on from a search that saw all the rows."""
         if not self.is_started or len(self.weight):
-            self.tree, self.final_slots, self.weight = self.final_tree, _SAME_SLOTS, _NO_WEIGHTS
+            self.tree, self.final_slots, self.weight = self.final_tree, _SAME_SLOTS, NO_WEIGHTS
             self.is_started = False
         _finish(self)
 

@@ -34,7 +34,7 @@ class SketchFinder(HistogramFinder):
             self._last_hessian = gradients.hessian.copy()
             self._binning.tables[:] = search_tables(self._proposals.propose(gradients.hessian))
             self._bins.fill(self._features, self._rows, self._binning, self._team)
-            self._packs.fill(self._team)
+            self._packs.fill()
 
     def router_for(self, features: Features, rows: NDArray[np.int32] | None) -> Router:
         return ValueRouter(self.tree, features, rows, self._team)

@@ -43,6 +43,7 @@ class ScoredRows(Struct):
     gradient: F32
     hessian: F32
     parameter: float
+    team: Team
     n_lanes: int
     block_losses: F64
     scratch: F64  # by lane: LANES numbers for each output

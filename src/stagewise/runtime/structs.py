@@ -2,6 +2,7 @@
 
 import ctypes
 import inspect
+import operator
 import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -138,7 +139,7 @@ def passing_of(annotation: Any) -> Passing:
     if annotation is float:
         return Passing(types.float64, (ctypes.c_double,), lambda value: (value,))
     if annotation is Task:
-        return Passing(TaskType(), (word, word), lambda task: task.words)
+        return Passing(TaskType(), (word, word), operator.attrgetter("words"))
     if get_origin(annotation) is Annotated:
         dtype: np.dtype[Any] = annotation.__metadata__[0]
         return Passing(SpanType(dtype), (word, word), lambda a: (address_of(a, dtype), a.size))
@@ -146,7 +147,7 @@ def passing_of(annotation: Any) -> Passing:
         span = SpanType(np.dtype(np.int64), annotation.__args__[0].numba_type)
         return Passing(span, (word, word), lambda s: (s.addresses.ctypes.data, len(s)))
     if issubclass(annotation, Struct):
-        return Passing(annotation.numba_type, (word,), lambda struct: (struct.address,))
+        return Passing(annotation.numba_type, (word,), operator.attrgetter("_as_words"))
     raise TypeError(f"A kernel cannot take {annotation}")
 
 
@@ -210,7 +211,8 @@ class Struct:
         memory = bytearray(8 * (cls._n_words + 2 * _MARGIN_WORDS))
         words = (ctypes.c_int64 * cls._n_words).from_buffer(memory, 8 * _MARGIN_WORDS)
         floats = (ctypes.c_double * cls._n_words).from_buffer(words)
-        struct.__dict__.update(_words=words, _floats=floats, address=ctypes.addressof(words))
+        address = ctypes.addressof(words)
+        struct.__dict__.update(_words=words, _floats=floats, address=address, _as_words=(address,))
         return struct
 
     def __init__(self, **fields: Any) -> None:

@@ -6,12 +6,12 @@ belongs to one call of `fit` or `predict`, so forks and concurrent calls share n
 """
 
 import ctypes
+import math
 import os
 import threading
 import time
-from collections.abc import Callable
 from functools import cache
-from typing import Any, Self, TypeVar
+from typing import Self
 
 import joblib
 import numpy as np
@@ -28,8 +28,6 @@ from stagewise.runtime.kernels import inline, kernel, perform, perform_words, ta
 from stagewise.runtime.spans import I64, aligned_zeros
 from stagewise.runtime.structs import Struct, Task
 
-Result = TypeVar("Result")
-
 # Float sums are taken block by block, so that they do not depend on who takes which block.
 SUM_BLOCK = 1024
 
@@ -41,8 +39,8 @@ _IDLE, _ASLEEP, _POSTED, _TAKEN, _AWAITED, _DISMISSED = range(6)
 _SPINS = 10_000
 # Helpers save at least this share of the time, which pays for stalls of up to so many seconds.
 _SAVING, _MOST_CREDIT = 0.25, 0.005
-# Past that, the leader works alone for so many times what was lost.
-_REST = 20
+# Past that, the leader works alone for so many times what was lost, up to so many seconds.
+_REST, _LONGEST_REST = 20, 0.2
 # Work that outlasts a time slice gains from helpers even on busy cores.
 _TIME_SLICE = 0.005
 
@@ -82,22 +80,20 @@ class Team(Struct):
         super().__init__(size=size, mailboxes=aligned_zeros(size * _MAILBOX, np.int64))
         self._helpers: list[threading.Thread] = []
         self._bells: list[int] = []
-        self._credit, self._rest_end = _MOST_CREDIT, 0.0
+        self._credit, self._rest_end, self._paced = _MOST_CREDIT, 0.0, (0.0, -math.inf)
 
-    def paced(self, work: Callable[..., Result], *arguments: Any) -> Result:
-        """Do one of many like pieces of work, whose time off the core shows that cores are busy."""
-        if self.size == 1:
-            return work(*arguments)
-        start, start_on_core = time.perf_counter(), time.thread_time()
-        result = work(*arguments)
-        on_core, now = time.thread_time() - start_on_core, time.perf_counter()
-        if on_core < _TIME_SLICE:
+    def pace(self) -> None:
+        """Call between short pieces of work. Time off the core shows that the cores are busy."""
+        if (now := time.perf_counter()) - self._paced[0] < _TIME_SLICE / 4:
+            return
+        (start, start_on_core), self._paced = self._paced, (now, time.thread_time())
+        if (on_core := self._paced[1] - start_on_core) < _TIME_SLICE:
             lost = now - start - on_core
             self._credit = min(self._credit + _SAVING * on_core - lost, _MOST_CREDIT)
         if self._credit < 0:
-            self._rest_end, self._credit = max(self._rest_end, now - _REST * self._credit), 0.0
-        self.is_resting = now < self._rest_end
-        return result
+            rest = min(-_REST * self._credit, _LONGEST_REST)
+            self._rest_end, self._credit = max(self._rest_end, now + rest), 0.0
+        self.is_resting = self.size > 1 and now < self._rest_end
 
     def lanes_for(self, work: int, least_share: int) -> int:
         """How many threads can each have a share of the work that repays the hand-over."""
