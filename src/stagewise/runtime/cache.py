@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import uuid
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,10 +25,11 @@ def read_cached(name: str) -> bytes | None:
 
 
 def write_cached(name: str, content: bytes) -> None:
-    """Store the bytes where that is allowed: a fit works without a cache."""
+    """Store the bytes where that is allowed: a fit works without a cache.
+
+    A write that is cut short or overlaps another fails its digest, and is made again.
+    """
     with suppress(OSError):
         folder = cache_folder()
         folder.mkdir(parents=True, exist_ok=True)
-        partial = folder / f"{uuid.uuid4().hex}.partial"
-        partial.write_bytes(hashlib.sha256(content).digest() + content)
-        partial.replace(folder / name)
+        (folder / name).write_bytes(hashlib.sha256(content).digest() + content)

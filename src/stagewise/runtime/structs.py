@@ -1,6 +1,7 @@
 """State that Python and kernels share, and the types that cross between them."""
 
 import ctypes
+import hashlib
 import inspect
 import operator
 import weakref
@@ -88,12 +89,13 @@ class _TaskModel(models.StructModel):
 class StructType(types.Type):
     def __init__(self, name: str, fields: dict[str, tuple[int, "Passing"]], base: Any) -> None:
         self.fields, self.base = fields, base
-        self.layout = [(field, passing.layout) for field, (_, passing) in fields.items()]
+        layout = [(field, passing.layout) for field, (_, passing) in fields.items()]
+        self.layout = hashlib.sha256(repr(layout).encode()).hexdigest()
         super().__init__(name)
 
     @property
     def key(self) -> Any:
-        return self.name, str(self.layout)
+        return self.name, self.layout
 
     def can_convert_to(self, context: Any, other: Any) -> Any:
         """A struct starts with the fields of its base class, so it can stand for that."""
