@@ -55,10 +55,10 @@ class OnCluster(Stagewise):
         return sw.BoostingClassifier(**self.parameters(data, settings)).fit(X, data.y)
 
 
+# With quantised gradients, LightGBM 4.7 diverges on several workers: its log loss ended above 16.
 PEERS = [
     DaskXGBoost("xgboost"),
     DaskLightGBM("lightgbm"),
-    DaskLightGBM("lightgbm-quantised", use_quantized_grad=True),
 ]
 
 
