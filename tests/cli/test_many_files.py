@@ -59,3 +59,33 @@ def test_mistakes_name_their_file(shell, customers):
     customers.with_columns(churned=None).write_csv(paths[1])
     assert "1.csv: Column 'churned' is missing in 400" in shell.error(*fit)
     assert "No file matches" in shell.error("fit", "other.csv", "--target", "churned")
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_folder_is_predicted_and_scored_like_one_file(shell, customers, suffix):
+    write_parts(customers, suffix)
+    customers.clear().write_csv("parts/empty.csv")
+    shell.fit("data.csv", "churned")
+    for command in (("predict", "model", "--keep", "branch"), ("evaluate", "model", "--json")):
+        assert shell(*command, "parts").stdout == shell(*command, "data.csv").stdout
+    assert "no rows" in shell.error("predict", "model", "parts/empty.csv")
+    assert "is an input" in shell.error("predict", "model", "parts", "-o", f"parts/1.{suffix}")
+
+
+def test_files_of_different_types_are_predicted_and_scored_together(shell, customers):
+    shell.fit("data.csv", "churned")
+    first, second = customers.with_row_index("id").iter_slices(200)
+    first.write_parquet("a.parquet")
+    second.cast({"id": float, "branch": pl.Categorical}).write_parquet("b.parquet")
+    second.write_csv("b.csv")
+    expected = shell.json("evaluate", "model", "data.csv")
+    for other in ("b.parquet", "b.csv"):
+        assert shell.json("evaluate", "model", "a.parquet", other) == expected
+        shell("predict", "model", "a.parquet", other, "--keep", "id", "-o", "scores.parquet")
+        assert pl.read_parquet("scores.parquet")["id"].cast(int).to_list() == [*range(400)]
+
+
+def test_a_file_beside_its_converted_copy_is_not_counted_twice(shell, customers):
+    write_parts(customers, "csv")
+    customers.head(150).write_parquet("parts/0.parquet")
+    assert "one table in two formats" in shell.error("fit", "parts", "--target", "churned")

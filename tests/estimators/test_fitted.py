@@ -84,7 +84,7 @@ def test_predictions_scale_with_exposure_which_must_be_there_and_positive(table)
         exposed.predict(table.assign(years=0))
 
 
-def test_a_long_table_is_predicted_in_parts_with_the_same_result(table, monkeypatch):
+def test_a_long_table_is_predicted_in_batches_with_the_same_result(table, monkeypatch):
     regressor = holding(FittedRegressor, model_of(table, offset_column=3))
     X = sparse.random(600, 3, 0.5, format="coo", random_state=0)
     of_sparse = holding(
@@ -93,7 +93,7 @@ def test_a_long_table_is_predicted_in_parts_with_the_same_result(table, monkeypa
     )
     expected, leaves = regressor.predict(table), regressor.apply(table)
     dense = of_sparse.predict(X.toarray())
-    monkeypatch.setattr("stagewise.model.model._PART_CELLS", 1)
+    monkeypatch.setattr("stagewise.model.model._BATCH_CELLS", 1)
     for form in (table, pl.from_pandas(table), dict(table)):
         np.testing.assert_array_equal(regressor.predict(form), expected)
     np.testing.assert_array_equal(regressor.apply(table), leaves)

@@ -12,6 +12,7 @@ from workers import on_workers
 
 import stagewise as sw
 from stagewise.data import packs, scratch
+from stagewise.data.files import parquet
 from stagewise.data.files import table as table_module
 from stagewise.estimators.problem import read_problem
 
@@ -20,10 +21,10 @@ N = 1500
 
 @pytest.fixture(autouse=True)
 def _small_batches(monkeypatch):
-    monkeypatch.setattr(table_module, "_SLICE_CELLS", 3000)
+    monkeypatch.setattr(parquet, "_SLICE_CELLS", 3000)
     monkeypatch.setattr(table_module, "_TEXT_CELLS", 3000)
     monkeypatch.setattr(packs, "_MAPPED_ROWS", 512)
-    monkeypatch.setattr(table_module, "_LEAST_SLICE_ROWS", 1)
+    monkeypatch.setattr(parquet, "_LEAST_SLICE_ROWS", 1)
 
 
 def make_table():

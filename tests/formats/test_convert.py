@@ -317,7 +317,7 @@ def test_names_whose_spaces_lightgbm_replaced_still_match():
 
 @pytest.mark.parametrize("make", [xgb, lgb])
 def test_absent_entries_mean_what_they_did_in_the_library(make, tmp_path, monkeypatch):
-    monkeypatch.setattr("stagewise.model.model._PART_CELLS", 100)
+    monkeypatch.setattr("stagewise.model.model._BATCH_CELLS", 100)
     matrix = sparse.csr_matrix(NUMBERS.fillna(0))
     matrix.data[::7] = 0
     model = make().fit(matrix, VALUES)

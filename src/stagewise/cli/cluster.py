@@ -9,8 +9,10 @@ import polars as pl
 from distributed import Client
 
 from stagewise.boost.journal import Journal
-from stagewise.cli.problem import MOST_COMPARED
-from stagewise.cli.streaming import NoRowsError, digest, joined
+from stagewise.cli.levels import MOST_COMPARED
+from stagewise.cli.reading import NO_ROWS, join_pieces
+from stagewise.cli.streaming import digest
+from stagewise.data.files import NoRowsError
 from stagewise.data.files.source import Scan
 from stagewise.distributed.client import ClusterFit
 from stagewise.distributed.tables import Files
@@ -45,13 +47,13 @@ def _digest_own(tables: list[Any], *_: object) -> Sample:
         own = []
     merged = source.opened.collective.combine(own, lambda a, b: [_merged(a + b)] if a or b else [])
     if not merged:
-        raise NoRowsError
+        raise NoRowsError(NO_ROWS)
     return merged[0]
 
 
 def _merged(samples: list[_Distinct]) -> _Distinct:
     def distinct(pieces: list[pl.Series]) -> pl.Series:
-        return joined([own.drop_nulls() for own in pieces]).unique().head(MOST_COMPARED + 1)
+        return join_pieces([own.drop_nulls() for own in pieces]).unique().head(MOST_COMPARED + 1)
 
     columns = [distinct([own.X[name] for own in samples]) for name in samples[0].X.columns]
     return replace(

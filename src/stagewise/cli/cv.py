@@ -8,15 +8,15 @@ import click
 from stagewise.cli import display, options
 
 if TYPE_CHECKING:
-    from stagewise.cli.problem import Request
+    from stagewise.cli.assignment import Request
     from stagewise.data.files import ReadOptions
 
 
 @click.command()
-@options.problem
+@options.request
 @click.option("--folds", type=click.IntRange(2), metavar="N", default=5, show_default=True)
 @options.as_json
-@options.data
+@options.one_file
 def cv(data: Path, reading: "ReadOptions", request: "Request", folds: int, as_json: bool) -> None:
     """Estimate accuracy by cross-validation.
 
@@ -25,11 +25,11 @@ def cv(data: Path, reading: "ReadOptions", request: "Request", folds: int, as_js
     """
     import numpy as np
 
-    from stagewise.cli.problem import read_problem
+    from stagewise.cli.assignment import read_assignment
     from stagewise.estimators.summary import figure
 
-    problem = read_problem(data, reading, request)
-    estimator, sample = problem.estimator, problem.sample
+    assignment = read_assignment(data, reading, request)
+    estimator, sample = assignment.estimator, assignment.sample
     by_fold = []
     for number, (train, test) in enumerate(sample.folds(estimator, folds), 1):
         with display.progress(estimator, f"Fold {number}/{folds}"):
@@ -44,9 +44,9 @@ def cv(data: Path, reading: "ReadOptions", request: "Request", folds: int, as_js
         "standard_deviation": values.std(axis=0, ddof=1),
         "baseline": baselines.mean(axis=0),
     }
-    result = problem.record()
+    result = assignment.record()
     result |= {key: dict(zip(names, row, strict=True)) for key, row in figures.items()}
     result["folds"] = [display.metric_record(fold)["metrics"] for fold in by_fold]
     rows = zip(names, *(map(figure, row) for row in figures.values()), strict=True)
     table = display.table([("", "mean", "sd", "constant"), *rows])
-    display.show(result, [problem.headline(), f"Over {folds} folds:", *table], as_json)
+    display.show(result, [assignment.headline(), f"Over {folds} folds:", *table], as_json)

@@ -16,10 +16,10 @@ if TYPE_CHECKING:
 @options.scored_target
 @options.weight
 @options.as_json
-@options.data
+@options.many_files
 def evaluate(
     model: Path,
-    data: Path,
+    data: tuple[Path, ...],
     reading: "ReadOptions",
     target: str | None,
     weight: str | None,
@@ -31,11 +31,12 @@ def evaluate(
     the model was fitted on give too good a score.
     """
     from stagewise.cli.reading import read_scored_sample
+    from stagewise.data.files.listing import list_files
     from stagewise.estimators.conversion import load_any
 
     estimator = load_any(model)
-    sample = read_scored_sample(estimator, data, reading, target, weight)
+    sample = read_scored_sample(estimator, list_files(data), reading, target, weight)
     metrics = sample.evaluate(estimator)
     result = {"target": sample.y.name, "rows": len(sample.y)} | display.metric_record(metrics)
-    headline = f"'{sample.y.name}' on {len(sample.y):,} rows of {data}:"
+    headline = f"'{sample.y.name}' on {len(sample.y):,} rows of {', '.join(map(str, data))}:"
     display.show(result, [headline, *display.metric_table(metrics)], as_json)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from stagewise.cli import options
+from stagewise.cli import display, options
 
 
 @click.command()
@@ -26,3 +26,4 @@ def export(model: Path, output: Path) -> None:
 
     check_is_no_input(output, model)
     load_any(model).export(output)
+    display.show({}, [f"Wrote {output}"], as_json=False)

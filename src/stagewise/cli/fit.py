@@ -9,18 +9,17 @@ import click
 from stagewise.cli import display, options
 
 if TYPE_CHECKING:
-    from stagewise.cli.problem import Request
+    from stagewise.cli.assignment import Request
     from stagewise.data.files import ReadOptions
 
 
 @click.command()
-@options.problem
+@options.request
 @options.model_output
 @click.option("--validation", type=options.EXISTING_FILE, help="Rows to stop early on.")
 @click.option("--scheduler", metavar="ADDRESS", help="Fit on this Dask cluster, from its files.")
 @options.as_json
-@click.argument("data", type=click.Path(path_type=Path), nargs=-1, required=True)
-@options.text_reading
+@options.many_files
 def fit(
     data: tuple[Path, ...],
     reading: "ReadOptions",
@@ -36,8 +35,8 @@ def fit(
     memory. Every column but the target is used, as it is: numbers, text, dates and gaps. The task
     and each column's kind are inferred, and printed.
     """
+    from stagewise.cli.assignment import open_assignment
     from stagewise.cli.describe import column_lines, training_lines
-    from stagewise.cli.problem import open_problem
     from stagewise.cli.reading import read_like
     from stagewise.cli.writing import default_model_path, output_path
     from stagewise.data.files.listing import list_files
@@ -46,16 +45,16 @@ def fit(
     output = output or default_model_path(data[0].resolve() if data[0].is_dir() else files[0].path)
     with (
         output_path(output, validation, *(file.path for file in files)) as temporary,
-        open_problem(files, reading, request, scheduler) as problem,
+        open_assignment(files, reading, request, scheduler) as assignment,
     ):
-        estimator, rows = problem.estimator, problem.sample
+        estimator, rows = assignment.estimator, assignment.sample
         held = read_like(rows, validation, reading) if validation else None
         given = (
             {"X_val": held.X, "y_val": held.y, "sample_weight_val": held.weights} if held else {}
         )
         started = time.perf_counter()
         with display.progress(estimator):
-            estimator.fit(*problem.training_data(), **given)
+            estimator.fit(*assignment.training_data(), **given)
         seconds = time.perf_counter() - started
         metrics = held.evaluate(estimator) if held else []
         estimator.save(temporary)
@@ -63,8 +62,8 @@ def fit(
     from stagewise.estimators.summary import summarize
 
     summary = summarize(estimator)
-    result = problem.record() | summary | {"seconds": seconds, "model": str(output)}
-    lines = [problem.headline(), *column_lines(summary), *training_lines(summary)]
+    result = assignment.record() | summary | {"seconds": seconds, "model": str(output)}
+    lines = [assignment.headline(), *column_lines(summary), *training_lines(summary)]
     if metrics:
         result["validation"] = display.metric_record(metrics)
         lines += [f"On {validation}:", *display.metric_table(metrics)]

@@ -12,6 +12,8 @@ from stagewise.cli.display import note
 from stagewise.data.columns import Column
 from stagewise.data.values import as_level, plain
 
+MOST_COMPARED = 10_000  # more levels are ids, in which case counts
+
 
 def is_text(cells: pl.Series) -> bool:
     return cells.dtype.base_type() in (pl.String, pl.Categorical, pl.Enum)

@@ -32,11 +32,17 @@ def _apply(command: Command, *decorators: Callable[[Command], Command]) -> Comma
     return command
 
 
-def data(command: Command) -> Command:
-    return _apply(command, click.argument("data", type=EXISTING_FILE), text_reading)
+def one_file(command: Command) -> Command:
+    return _apply(command, click.argument("data", type=EXISTING_FILE), _text_reading)
 
 
-def text_reading(command: Command) -> Command:
+def many_files(command: Command) -> Command:
+    """DATA as files, folders or patterns."""
+    paths = click.argument("data", type=click.Path(path_type=Path), nargs=-1, required=True)
+    return _apply(command, paths, _text_reading)
+
+
+def _text_reading(command: Command) -> Command:
     """The options for reading text, which reach the command as one `reading`."""
 
     @functools.wraps(command)
@@ -62,12 +68,12 @@ def text_reading(command: Command) -> Command:
     )
 
 
-def problem(command: Command) -> Command:
+def request(command: Command) -> Command:
     """What to learn from DATA. These reach the command as one `request`."""
 
     @functools.wraps(command)
     def with_request(**given: Any) -> Any:
-        from stagewise.cli.problem import Request
+        from stagewise.cli.assignment import Request
 
         request = Request(**{key: given.pop(key) for key in Request.__dataclass_fields__})
         return command(request=request, **given)

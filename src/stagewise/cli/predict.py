@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from stagewise.cli import display, options
+from stagewise.cli import options
 
 if TYPE_CHECKING:
     import polars as pl
@@ -26,41 +26,45 @@ _OTHER_FORMATS = (".gz", ".zip", ".xls", ".xlsx", ".json", ".jsonl", ".feather",
     help="A .csv, .tsv or .parquet file to write.  [default: CSV on standard output]",
 )
 @click.option("--keep", metavar="COLUMN", multiple=True, help="Copy a column. Repeatable.")
-@options.data
+@options.many_files
 def predict(
-    model: Path, data: Path, reading: "ReadOptions", output: Path | None, keep: tuple[str, ...]
+    model: Path,
+    data: tuple[Path, ...],
+    reading: "ReadOptions",
+    output: Path | None,
+    keep: tuple[str, ...],
 ) -> None:
     """Predict each row of a table.
 
     The output has the kept columns, `prediction` and, for a classifier, `probability_CLASS` for
-    each class. DATA is read in batches, so it need not fit in memory.
+    each class. DATA is a file, several or a folder. It is read in batches, so it need not fit in
+    memory.
     """
     import polars as pl
 
     from stagewise.cli.levels import ModelLevels
-    from stagewise.cli.reading import model_columns, tree_members
+    from stagewise.cli.reading import from_each_file, model_columns, tree_members
     from stagewise.cli.writing import output_path, write_table
     from stagewise.data.files import TableFile
+    from stagewise.data.files.listing import list_files
     from stagewise.estimators.conversion import load_any
 
     if output and output.suffix.lower() in _OTHER_FORMATS:
         raise ValueError(f"Cannot write {output.suffix}. Give -o a .csv, .tsv or .parquet file.")
-    estimator = load_any(model)
+    files, estimator = list_files(data), load_any(model)
     columns = model_columns(estimator)
-    file = TableFile(data, reading, expected=columns)
     levels = ModelLevels(tree_members(estimator).values())
 
-    def scored_batches() -> Iterator[pl.DataFrame]:
+    def scored_batches(file: TableFile) -> Iterator[pl.DataFrame]:
         for rows, kept in file.batches_and_copies(columns, dict.fromkeys(keep)):
             predictions = _predictions(estimator, levels.respell(rows))
             if clash := set(predictions).intersection(keep):
                 raise ValueError(f"--keep '{clash.pop()}' clashes with a column of the output.")
             yield pl.DataFrame(kept.to_dict() | predictions)
 
-    with output_path(output, model, data) if output else nullcontext() as path:
-        write_table(scored_batches(), path)
-    for text in file.notes:
-        display.note(text)
+    inputs = [model, *(file.path for file in files)]
+    with output_path(output, *inputs) if output else nullcontext() as path:
+        write_table(from_each_file(files, reading, columns, scored_batches), path)
     levels.tell_unseen()
 
 

@@ -1,19 +1,25 @@
 """Rows from a file, with their columns read as a model knows them."""
 
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import polars as pl
 
 from stagewise.cli.display import note
 from stagewise.cli.levels import ModelLevels, Spellings, is_text
-from stagewise.data.files import Columns, Kind, ReadOptions, TableFile
+from stagewise.data.files import Columns, Kind, NoRowsError, ReadOptions, TableFile
+from stagewise.data.files.listing import Listed
 
 if TYPE_CHECKING:
     from stagewise.estimators.resampling import Sample
+
+Read = TypeVar("Read")
+
+NO_ROWS = "The files have a header but no rows."
 
 _FILE_KINDS: dict[str, Kind] = {
     "number": "number",
@@ -52,8 +58,32 @@ def model_columns(estimator: Any) -> dict[str, Kind | None]:
     return columns
 
 
+def from_each_file(
+    files: Sequence[Listed],
+    reading: ReadOptions,
+    expected: Collection[str],
+    read: Callable[[TableFile], Iterable[Read]],
+) -> Iterator[Read]:
+    """What `read` gives for each file that has rows, with the notes on that file."""
+    n_empty = 0
+    for path, has_keys in files:
+        file = TableFile(path, reading, expected, has_keys)
+        try:
+            yield from read(file)
+        except NoRowsError:
+            n_empty += 1
+            if n_empty == len(files):
+                raise
+        for text in file.notes:
+            note(text if len(files) == 1 else f"{path}: {text}")
+
+
 def read_scored_sample(
-    estimator: Any, path: Path, reading: ReadOptions, target: str | None, weight: str | None
+    estimator: Any,
+    files: Sequence[Listed],
+    reading: ReadOptions,
+    target: str | None,
+    weight: str | None,
 ) -> "Sample":
     """Rows with their true values, to score a fitted model on."""
     from stagewise.estimators.metrics import task_of
@@ -66,8 +96,7 @@ def read_scored_sample(
         schema = estimator.model_.schema
         columns[schema.name(schema.position(estimator.group_column))] = "text"
     worded = task == "classification" and isinstance(estimator.classes_[0], str)
-    file = TableFile(path, reading, expected=[*columns, target])
-    sample = read_sample(file, columns, target, "text" if worded else "number", weight)
+    sample = read_sample(files, reading, columns, target, "text" if worded else "number", weight)
     levels = ModelLevels(tree_members(estimator).values())
     labels = Spellings(estimator.classes_.tolist() if worded else ())
     sample = replace(sample, X=levels.respell(sample.X), y=labels.respell(sample.y))
@@ -79,8 +108,7 @@ def read_like(sample: "Sample", path: Path, reading: ReadOptions) -> "Sample":
     """Further rows, with the columns and kinds of `sample`."""
     features = {column.name: _kind_of(column) for column in sample.X}
     weight = None if sample.weights is None else sample.weights.name
-    file = TableFile(path, reading, expected=[*features, sample.y.name])
-    more = read_sample(file, features, sample.y.name, _kind_of(sample.y), weight)
+    more = read_sample([Listed(path)], reading, features, sample.y.name, _kind_of(sample.y), weight)
 
     def respelt(cells: pl.Series, known: pl.Series) -> pl.Series:
         return Spellings(known.unique()).respell(cells) if is_text(known) else cells
@@ -90,28 +118,45 @@ def read_like(sample: "Sample", path: Path, reading: ReadOptions) -> "Sample":
 
 
 def read_sample(
-    file: TableFile, features: Columns, target: str, target_kind: Kind | None, weight: str | None
+    files: Sequence[Listed],
+    reading: ReadOptions,
+    features: Columns,
+    target: str,
+    target_kind: Kind | None,
+    weight: str | None,
 ) -> "Sample":
+    """Several files need the kinds to be given, or each would judge them for itself."""
     required: dict[str, Kind | None] = {target: target_kind} | (
         {weight: "number"} if weight else {}
     )
     columns = {**features, **required}
+
+    def whole(file: TableFile) -> Iterator[pl.DataFrame]:
+        frame = file.read(columns)
+        for name in required:
+            refuse_gaps(file, frame[name])
+        # What a text file was read as is final: the estimator does not judge categories again.
+        yield frame.cast({pl.String: pl.Categorical}) if file.is_text else frame
+
     with ThreadPoolExecutor(1) as pool:  # importing the engine takes as long as a million rows
         pool.submit(import_module, "stagewise.estimators.boosting")
-        frame = file.read(columns)
-    for text in file.notes:
-        note(text)
-    for name in required:
-        refuse_gaps(file, frame[name])
-
-    # What a text file was read as is final: the estimator does not judge categories again.
-    frame = frame.cast({pl.String: pl.Categorical}) if file.is_text else frame
-    frame = frame.rechunk()  # so that NumPy reads the numbers where they lie
+        frames = list(from_each_file(files, reading, columns, whole))
 
     from stagewise.estimators.resampling import Sample
 
-    X = pl.DataFrame({name: frame[name] for name in features})
-    return Sample(X, frame[target], frame[weight] if weight else None)
+    # In one chunk, NumPy reads the numbers where they lie.
+    joined = {name: join_pieces([frame[name] for frame in frames]).rechunk() for name in columns}
+    X = pl.DataFrame({name: joined[name] for name in features})
+    return Sample(X, joined[target], joined[weight] if weight else None)
+
+
+def join_pieces(pieces: Sequence[pl.Series]) -> pl.Series:
+    """A column from its pieces, whose types may differ."""
+    filled = [piece for piece in pieces if len(piece)] or pieces[:1]
+    if all(piece.dtype == filled[0].dtype for piece in filled):
+        return pl.concat(filled)
+    frames = [(own.cast(pl.String) if is_text(own) else own).to_frame() for own in filled]
+    return pl.concat(frames, how="vertical_relaxed").to_series()
 
 
 def refuse_gaps(file: TableFile, values: pl.Series) -> None:

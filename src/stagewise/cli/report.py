@@ -16,10 +16,10 @@ if TYPE_CHECKING:
 @click.option("-o", "--output", type=options.FILE, default="report.html", show_default=True)
 @options.scored_target
 @options.weight
-@options.data
+@options.many_files
 def report(
     model: Path,
-    data: Path,
+    data: tuple[Path, ...],
     reading: "ReadOptions",
     output: Path,
     target: str | None,
@@ -32,12 +32,15 @@ def report(
     """
     from stagewise.cli.reading import read_scored_sample
     from stagewise.cli.writing import output_path
+    from stagewise.data.files.listing import list_files
     from stagewise.estimators.conversion import load_any
     from stagewise.report import render
 
-    with output_path(output, model, data) as temporary:
+    files = list_files(data)
+    with output_path(output, model, *(file.path for file in files)) as temporary:
         estimator = load_any(model)
-        rows = read_scored_sample(estimator, data, reading, target, weight)
-        page = render(estimator, rows.X, rows.y, rows.weights, source=data.name)
+        rows = read_scored_sample(estimator, files, reading, target, weight)
+        source = ", ".join(path.resolve().name if path.is_dir() else path.name for path in data)
+        page = render(estimator, rows.X, rows.y, rows.weights, source=source)
         temporary.write_text(page, encoding="utf-8", errors="replace")
     display.show({}, [f"Wrote {output}"], as_json=False)

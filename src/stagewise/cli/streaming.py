@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from stagewise.cli.levels import is_text
-from stagewise.cli.reading import refuse_gaps
+from stagewise.cli.reading import NO_ROWS, join_pieces, refuse_gaps
+from stagewise.data.files import NoRowsError
 from stagewise.data.files.listing import Listed
 from stagewise.data.files.source import Scan
 from stagewise.estimators.sources import why_not_streamed
@@ -15,11 +16,6 @@ if TYPE_CHECKING:
     from stagewise.estimators.resampling import Sample
 
 _LARGE_BYTES = 256 << 20
-
-
-class NoRowsError(ValueError):
-    def __str__(self) -> str:
-        return "The files have a header but no rows."
 
 
 def suits_streaming(files: Sequence[Listed], settings: dict[str, Any]) -> bool:
@@ -39,7 +35,7 @@ def digest(source: Scan) -> "Sample":
     files, required = source.opened.files.values(), [source.target, *filter(None, [source.weight])]
     first = next((frame for file in files for frame in file.frames([*source.columns])), None)
     if first is None:
-        raise NoRowsError
+        raise NoRowsError(NO_ROWS)
     shown = {own.name: [_telling(own)] for own in first if own.name not in required}
     unsettled = [name for name, (own,) in shown.items() if is_text(own) or own.is_empty()]
     targets = []
@@ -52,9 +48,9 @@ def digest(source: Scan) -> "Sample":
         for values in pl.concat(frames, how="vertical_relaxed") if frames else ():
             refuse_gaps(file.file, values)
         targets += [frame.to_series() for frame in frames]
-    distinct = [joined(own).unique().to_frame() for own in shown.values()]
+    distinct = [join_pieces(own).unique().to_frame() for own in shown.values()]
     X = pl.concat(distinct, how="horizontal_extend")
-    return Sample(X, joined(targets), source.weight and pl.Series(source.weight))
+    return Sample(X, join_pieces(targets), source.weight and pl.Series(source.weight))
 
 
 def _telling(cells: pl.Series) -> pl.Series:
@@ -64,8 +60,3 @@ def _telling(cells: pl.Series) -> pl.Series:
 
 def _joinable(cells: pl.Series) -> pl.Series:
     return cells.cast(pl.String) if is_text(cells) else cells
-
-
-def joined(pieces: list[pl.Series]) -> pl.Series:
-    filled = [piece.to_frame() for piece in pieces if len(piece)]
-    return pl.concat(filled, how="vertical_relaxed").to_series() if filled else pieces[0]

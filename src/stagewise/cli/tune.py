@@ -9,13 +9,13 @@ import click
 from stagewise.cli import display, options
 
 if TYPE_CHECKING:
-    from stagewise.cli.problem import Request
+    from stagewise.cli.assignment import Request
     from stagewise.data.files import ReadOptions
     from stagewise.estimators.tuning import Tuning
 
 
 @click.command()
-@options.problem
+@options.request
 @click.option(
     "--seconds",
     type=click.FloatRange(0, 1e9, min_open=True),
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 )
 @options.model_output
 @options.as_json
-@options.data
+@options.one_file
 def tune(
     data: Path,
     reading: "ReadOptions",
@@ -41,14 +41,14 @@ def tune(
     """
     from tqdm import tqdm
 
-    from stagewise.cli.problem import read_problem
+    from stagewise.cli.assignment import read_assignment
     from stagewise.cli.writing import default_model_path, output_path
     from stagewise.estimators import tuning
 
     output = output or default_model_path(data)
     with output_path(output, data) as temporary:
-        problem = read_problem(data, reading, request)
-        rows, started = problem.sample, time.monotonic()
+        assignment = read_assignment(data, reading, request)
+        rows, started = assignment.sample, time.monotonic()
         layout = "Tuning {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
         with tqdm(total=seconds, bar_format=layout, leave=False, disable=None) as bar:
 
@@ -57,12 +57,12 @@ def tune(
                 bar.set_postfix_str(f"{n_trials} trials")
 
             found = tuning.tune(
-                problem.estimator, rows.X, rows.y, rows.weights, seconds=seconds, on_trial=show
+                assignment.estimator, rows.X, rows.y, rows.weights, seconds=seconds, on_trial=show
             )
         found.model.save(temporary)
 
-    result = problem.record() | vars(found) | {"model": str(output)}
-    display.show(result, [problem.headline(), *_verdict(found), f"Saved as {output}"], as_json)
+    result = assignment.record() | vars(found) | {"model": str(output)}
+    display.show(result, [assignment.headline(), *_verdict(found), f"Saved as {output}"], as_json)
 
 
 def _verdict(found: "Tuning") -> list[str]:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import count, groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import BinaryIO
@@ -69,10 +70,13 @@ def _inert(cells: pl.Series) -> pl.Series:
 
 
 def _write_parquet(batches: Iterable[pl.DataFrame], path: Path) -> None:
-    # Polars cannot append to a Parquet file, but it joins parts in bounded memory.
-    with TemporaryDirectory(dir=path.parent, prefix=".parts-") as folder:
-        parts = []
-        for position, batch in enumerate(batches):
-            parts.append(Path(folder, f"{position}.parquet"))
-            batch.write_parquet(parts[-1], compression="lz4")
-        pl.scan_parquet(parts, glob=False, hive_partitioning=False).sink_parquet(path)
+    # Polars cannot append to a Parquet file, but it joins files in bounded memory.
+    with TemporaryDirectory(dir=path.parent, prefix=".batches-") as folder:
+        scans, numbers = [], count()
+        for _, alike in groupby(batches, lambda batch: batch.schema):  # as the inputs' types differ
+            paths = []
+            for batch in alike:
+                paths.append(Path(folder, f"{next(numbers)}.parquet"))
+                batch.write_parquet(paths[-1], compression="lz4")
+            scans.append(pl.scan_parquet(paths, glob=False, hive_partitioning=False))
+        pl.concat(scans, how="vertical_relaxed").sink_parquet(path)

@@ -100,7 +100,7 @@ def _join_coded(pieces: Iterable[Cells], declared: str) -> Coded:
 
 
 @dataclass
-class _Shared(Coded):
+class _SharedCodes(Coded):
     """One process's rows, with the values of all processes' rows."""
 
     first_rows: NDArray[np.int64] = field(kw_only=True)
@@ -116,24 +116,23 @@ _Tally = dict[Value, tuple[int, int, Value]]  # the count, the first row, and it
 def shared(cells: Cells, spread: Spread) -> Coded:
     """The cells as codes into the distinct values of the whole column."""
     cells = to_coded(cells)
-    if spread.is_alone or isinstance(cells, _Shared):
+    if spread.is_alone or isinstance(cells, _SharedCodes):
         return cells
     counts, firsts = cells.counts(), np.full(len(cells.values), np.iinfo(np.uint32).max, np.uint32)
     np.minimum.at(firsts, cells.codes, spread.numbers())
-    own: _Tally = {}
-    _count_in(own, zip(counts.tolist(), firsts.tolist(), cells.values, strict=True))
-    whole = spread.collective.combine(own, lambda a, b: _count_in(dict(a), b.values()))
-    entries = sorted((e for e in whole.values() if e[2] is not None), key=lambda entry: entry[1])
-    numbers = {entry[2]: number for number, entry in enumerate(entries)}
-    entries.append(whole.get(None, (0, 0, None)))
+    tally = _count_in({}, zip(counts.tolist(), firsts.tolist(), cells.values, strict=True))
+    whole = spread.collective.combine(tally, lambda a, b: _count_in(dict(a), b.values()))
+    seen = sorted((own for own in whole.values() if own[2] is not None), key=lambda own: own[1])
+    numbers = {own[2]: number for number, own in enumerate(seen)}
+    seen.append(whole.get(None, (0, 0, None)))
     table = np.array([numbers.get(value, -1) for value in cells.values], np.int32)
-    counts, first_rows = np.array([entry[:2] for entry in entries], np.int64).T
-    codes, values = look_up(table, cells.codes), [entry[2] for entry in entries]
-    return _Shared(codes, values, cells.declared, counts, first_rows=first_rows)
+    counts, first_rows = np.array([own[:2] for own in seen], np.int64).T
+    codes, values = look_up(table, cells.codes), [own[2] for own in seen]
+    return _SharedCodes(codes, values, cells.declared, counts, first_rows=first_rows)
 
 
-def _count_in(tally: _Tally, entries: Iterable[Any]) -> _Tally:
-    for count, row, value in entries:
+def _count_in(tally: _Tally, seen: Iterable[Any]) -> _Tally:
+    for count, row, value in seen:
         if count:
             before, first, spelt = tally.get(value, (0, row, value))
             tally[value] = before + count, min(row, first), value if row < first else spelt

@@ -15,7 +15,7 @@ from stagewise.data.tables import as_table
 def read_shifts(
     X: Any, schema: Schema, offset_column: int | None = None, exposure_column: int | None = None
 ) -> dict[int, NDArray[np.float64]]:
-    """Each column's part, by its position in the schema."""
+    """Each column's shift, by its position in the schema."""
     shifts = {}
     if offset_column is not None:
         shifts[offset_column] = column_values(X, role_key(X, schema, offset_column))

@@ -1,5 +1,6 @@
 """Whatever a user passes as X, behind one interface."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -155,6 +156,11 @@ def materialize(X: Any) -> Any:
             "Files from scan serve only the fit of BoostingRegressor, BoostingClassifier and "
             "BoostingRanker. Forests, stacks, tune and predict need a table in memory; the command "
             "`stagewise predict` streams a file."
+        )
+    if isinstance(X, str | os.PathLike):
+        raise TypeError(
+            f"X must be an array or a table, not a path or text such as {str(X)[:80]!r}. Read the "
+            "file first, or fit on stagewise.scan(path, target=...)."
         )
     if isinstance(X, nw.DataFrame):
         X = X.to_native()

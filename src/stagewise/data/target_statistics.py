@@ -157,9 +157,9 @@ class TargetStatistics:
         for lookup in self.lookups:
             n_means = len(lookup.values) - 1
             means = [f"target mean {n + 1}" for n in range(n_means)]
-            parts = (means if n_means > 1 else ["target mean"]) + ["count"]
+            kinds = (means if n_means > 1 else ["target mean"]) + ["count"]
             source = " & ".join(names[at] for at in lookup.features)
-            new_names += [f"{source} ({part})" for part in parts]
+            new_names += [f"{source} ({kind})" for kind in kinds]
         return new_names
 
     def to_dict(self) -> dict[str, Any]:
@@ -175,12 +175,12 @@ class TargetStatistics:
         """Checks everything, against the schema's `n_levels` too."""
         require(isinstance(record, dict) and set(record) == {"lookups"}, _MALFORMED)
         require(isinstance(record["lookups"], list), _MALFORMED)
-        return cls([_read_lookup(entry, n_levels) for entry in record["lookups"]])
+        return cls([_read_lookup(saved, n_levels) for saved in record["lookups"]])
 
 
-def _read_lookup(entry: Any, n_levels: NDArray[Any]) -> Lookup:
-    require(isinstance(entry, dict) and set(entry) == {"features", "keys", "values"}, _MALFORMED)
-    features, keys, values = entry["features"], entry["keys"], entry["values"]
+def _read_lookup(saved: Any, n_levels: NDArray[Any]) -> Lookup:
+    require(isinstance(saved, dict) and set(saved) == {"features", "keys", "values"}, _MALFORMED)
+    features, keys, values = saved["features"], saved["keys"], saved["values"]
     require(isinstance(features, list) and 0 < len(features) < 63, _MALFORMED)
     require(all(type(at) is int and 0 <= at < len(n_levels) for at in features), _MALFORMED)
     for array, dtype, ndim in ((keys, np.int64, 1), (values, np.float32, 2)):

@@ -34,7 +34,7 @@ class Stretch:
         return block.compute(self)[:, None] if isinstance(block, Unread) else block[self.rows]
 
 
-class Source(Protocol):
+class StreamedTable(Protocol):
     n_rows: int
     allocate: Callable[[int, int], NDArray[np.uint8]]
 
@@ -46,7 +46,7 @@ class Source(Protocol):
 class Unread:
     """A block of one feature."""
 
-    source: Source
+    source: StreamedTable
     positions: frozenset[int]  # of the columns that it needs
     compute: Callable[[Stretch], NDArray[Any]]
 

@@ -143,21 +143,21 @@ def predict_interval(
             f"Intervals need the errors of held-out rows, and this fit held none out. {_REMEDY}. "
             "A fit that continues on new rows needs X_val."
         )
-    calibrations = [Calibration(*parts) for parts in saved]
+    calibrations = [Calibration(*fields) for fields in saved]
     X = materialize(X)
     bounds = np.empty((count_rows(X), len(calibrations), 2))
     bounds[:] = [_error_range(own.errors, coverage) for own in calibrations]
     raw = model.predict_raw(X, n_threads)
 
-    def scale(part: Any, rows: slice) -> None:
-        features = model.schema.transform(part)
+    def scale(batch: Any, rows: slice) -> None:
+        features = model.schema.transform(batch)
         for column, own in enumerate(calibrations):
             if own.log_size is not None:
                 inputs = _inputs(raw[rows], features, None, own.features)
                 sizes = Predictor(own.log_size, inputs.n_features).scores(inputs, n_threads)
                 bounds[rows, column] *= np.exp(sizes)
 
-    model.in_parts(X, scale)
+    model.in_batches(X, scale)
     bounds += _centres(model, raw, len(calibrations))[:, :, None]
     if model.link == "exp":
         np.maximum(bounds, 0, out=bounds)

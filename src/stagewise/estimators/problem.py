@@ -15,15 +15,14 @@ from stagewise.data.roles import column_groups, column_order
 from stagewise.data.schema import Schema, check_size, positions_of
 from stagewise.data.shifts import read_shifts, role_key
 from stagewise.data.spread import Spread
-from stagewise.data.sums import mean, totals
+from stagewise.data.sums import mean
 from stagewise.data.tables import Table, check_same_order
 from stagewise.data.target_statistics import TargetStatistics, class_indicators
 from stagewise.data.targets import Classes, read_numeric_target, read_weights
+from stagewise.estimators.weighting import class_factors, weighty_rows
 from stagewise.model.model import Model
 from stagewise.model.trees import Trees
 
-# Gradients are float32, and are summed and squared.
-_MAGNITUDES = (1e-30, 1e30)
 _SHIFTS = ("offset_column", "exposure_column")
 
 
@@ -113,8 +112,8 @@ def read_problem(
         classes, target = Classes.learn(y, X.n_rows, spread)
     else:
         target = read_numeric_target(y, X.n_rows, allow_2d=not ranks, spread=spread)
-    factors = _class_factors(chosen.get("class_weight"), classes, target, weight, spread)
-    X, target, weight, is_kept = _weighty_rows(X, target, weight, factors)
+    factors = class_factors(chosen.get("class_weight"), classes, target, weight, spread)
+    X, target, weight, is_kept = weighty_rows(X, target, weight, factors)
     if classes is not None and _is_constant(target, spread):
         raise ValueError("Only one class has rows of positive weight. A classifier needs two.")
     columns = _role_columns(X, chosen)
@@ -143,7 +142,7 @@ def read_problem(
         return Dataset(features, schema.n_levels, target, weight, offset=offset, spread=X.spread)
 
     held = None
-    if any(part is not None for part in validation):
+    if any(own is not None for own in validation):
         X_val, *rest = _read_validation(*validation, classes, target.shape[1:], factors)
         held = dataset(X_val, schema.transform(X_val), *rest)
         if held.features.is_streamed and not features.is_streamed:  # a finder may want its values
@@ -182,34 +181,6 @@ def _refuse_new_categories(table: Table, schema: Schema, keys: Any) -> None:
             )
 
 
-def _class_factors(
-    class_weight: Any, classes: Classes | None, codes: NDArray[Any], weight: Any, spread: Spread
-) -> NDArray[Any] | None:
-    if class_weight is None:
-        return None
-    if classes is None:
-        raise ValueError("class_weight is for classifiers. Pass sample_weight to fit instead.")
-    if class_weight == "balanced":
-        sizes = _class_sizes(codes.astype(np.int16), len(classes), weight, spread)
-        return sizes.sum() / (np.count_nonzero(sizes) * np.where(sizes > 0, sizes, np.inf))
-    labels, factors = classes.values.tolist(), np.ones(len(classes))
-    for label, factor in class_weight.items():
-        if label not in labels:
-            raise ValueError(
-                f"class_weight names {label!r}, which is not a class of y, such as {labels[0]!r}."
-            )
-        factors[labels.index(label)] = factor
-    return factors
-
-
-def _class_sizes(codes: NDArray[Any], n_classes: int, weight: Any, spread: Spread) -> NDArray[Any]:
-    counts = np.bincount(codes, minlength=n_classes)
-    if weight is None:
-        return spread.sum(counts)
-    by_class = np.split(weight[np.argsort(codes, kind="stable")], np.cumsum(counts)[:-1])
-    return np.array(totals(by_class, spread))
-
-
 def _read_validation(
     X: Any, y: Any, weight: Any, classes: Classes | None, row_shape: tuple[int, ...], factors: Any
 ) -> tuple[Any, ...]:
@@ -226,7 +197,7 @@ def _read_validation(
             raise ValueError(f"y has {row_shape[0]} columns, and y_val must have as many.")
     else:
         target = classes.encode(y, X.n_rows, spread=X.spread)
-    return _weighty_rows(X, target, weight, factors)[:3]
+    return weighty_rows(X, target, weight, factors)[:3]
 
 
 def _aligned(X: Any, y: Any, weight: Any, *labels: str) -> tuple[Table, Any, Any]:
@@ -238,28 +209,6 @@ def _aligned(X: Any, y: Any, weight: Any, *labels: str) -> tuple[Table, Any, Any
         for values, label in zip((y, weight), labels, strict=True):
             check_same_order(X, values, label)
     return table, y, read_weights(weight, table.n_rows, label=labels[1], spread=table.spread)
-
-
-def _weighty_rows(
-    X: Table, target: NDArray[Any], weight: Any, class_factors: Any
-) -> tuple[Any, ...]:
-    """A row of weight 0 must leave no trace, not even in the bins or the levels."""
-    if class_factors is not None:
-        weight = class_factors[target.astype(np.intp)] * (1 if weight is None else weight)
-        if not X.spread.max(weight.any()):
-            raise ValueError("class_weight leaves no row with a weight above 0.")
-    is_kept = None if weight is None or X.spread.min(weight.all()) else weight > 0
-    if is_kept is not None:
-        X, target, weight = X.take(is_kept), target[is_kept], weight[is_kept]
-    size = X.spread.max(max(-target.min(initial=0), target.max(initial=0))) or 1.0
-    heaviest = 1.0 if weight is None else X.spread.max(weight.max(initial=0))
-    smallest, largest = _MAGNITUDES
-    if not all(smallest <= own <= largest for own in (size, heaviest, size * heaviest)):
-        raise ValueError(
-            f"The target reaches {size:g} and the weights {heaviest:g}. Both, and their product, "
-            f"must reach between {smallest:g} and {largest:g}. Change their units."
-        )
-    return X, target, weight, is_kept
 
 
 def target_name(y: Any, X: Any = None) -> str | None:

@@ -35,7 +35,7 @@ def folds_scoring(scoring: Any, problem: Problem, link: str, folds: Sequence[Dat
     ends = np.cumsum([len(fold) for fold in folds])[:-1]
 
     def mean_score(raw: Array) -> float:
-        score = fmean(own(part) for own, part in zip(scorings, np.split(raw, ends), strict=True))
+        score = fmean(own(fold) for own, fold in zip(scorings, np.split(raw, ends), strict=True))
         if math.isnan(score):
             raise ValueError(
                 f"scoring={scoring!r} gives NaN on the validation rows. Validate on more rows, "

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from stagewise.boost.dataset import Dataset
 from stagewise.boost.folds import FoldsInStep
-from stagewise.boost.given_splits import checked_splits
 from stagewise.boost.journal import Journal
 from stagewise.boost.loop import boost
 from stagewise.boost.memory_workspace import MemoryWorkspace
@@ -20,12 +19,13 @@ from stagewise.boost.ordered import OrderedWorkspace
 from stagewise.boost.permuted import PermutedWorkspace
 from stagewise.boost.settings import Settings
 from stagewise.boost.shared_trees import SharedTreeWorkspace
-from stagewise.boost.splits import Split, folds, holdout, validated_once
+from stagewise.boost.splits import Split, holdout, validated_once
 from stagewise.data.crosses import Cross, Crosses
 from stagewise.data.features import Features
 from stagewise.estimators.checkpoints import with_record
 from stagewise.estimators.constraints import Constraints
 from stagewise.estimators.crossing import choose_crosses
+from stagewise.estimators.cv import cv_splits
 from stagewise.estimators.devices import gpu_workspace
 from stagewise.estimators.encoding import encode_categories
 from stagewise.estimators.intervals import Calibration, calibrate
@@ -115,11 +115,11 @@ class Trainer:
             assert model.statistics is not None
             added = features.without(np.arange(features.n_features - model.statistics.n_features))
             features = Features(plain.features.blocks + added.blocks, features.n_rows)
-        parts = [
+        by_batch = [
             model.predictor.scores(batch if rows is None else batch.take(rows), self.team.size)
             for batch, rows in features.batches(data.rows)
         ]
-        scores = np.concatenate([np.empty((0, model.trees.n_outputs)), *parts])
+        scores = np.concatenate([np.empty((0, model.trees.n_outputs)), *by_batch])
         return scores if data.offset is None else scores + data.offset[:, None]
 
     def calibrate(self, model: Model, held: Dataset, raw: Any) -> list[Calibration] | None:
@@ -184,31 +184,3 @@ def _workspace_kind(train: Dataset, parameters: dict[str, Any]) -> type[MemoryWo
 
 def _observe(callback: Callback, progress: Progress) -> None:
     callback(progress)
-
-
-def cv_splits(problem: Problem, cv: Any, seed: int) -> list[Split]:
-    """The training and the validation rows of each fold, for a count or a user's splitter."""
-    data = problem.train
-    if isinstance(cv, int):
-        return folds(len(data), cv, seed, **problem.roles)
-    if not data.spread.is_alone:
-        raise ValueError(
-            "A splitter or a list in cv needs all the rows in one place. On several workers, give "
-            "cv as a count."
-        )
-    if problem.is_kept is not None and isinstance(cv, list | tuple):
-        # The user's positions also count the rows of weight 0, which the problem has dropped.
-        place, is_kept = np.cumsum(problem.is_kept) - 1, problem.is_kept
-        given = checked_splits(cv, is_kept)
-        cv = [[place[rows[is_kept[rows]]] for rows in split] for split in given]
-    y = data.target if problem.classes is None else data.target.astype(np.intp)
-    groups = None if problem.has_copies else problem.groups
-    splits = checked_splits(cv, y, groups=groups, times=problem.times)
-    if problem.classes is not None:
-        for train_rows, _ in splits:
-            if len(absent := np.setdiff1d(y, y[train_rows])):
-                raise ValueError(
-                    f"A split of cv has no row of class {problem.classes.values.item(absent[0])!r} "
-                    "to train on. Give cv as a count, which keeps every class in training."
-                )
-    return splits

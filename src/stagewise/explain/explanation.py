@@ -110,18 +110,18 @@ def explain(model: Model, X: Any, n_threads: int = 1) -> Explanation:
     row_cost = (2 * model.trees.value.size + 1) * EDGE_NANOSECONDS
     step = max(256, int(_CALL_NANOSECONDS / row_cost)) * n_threads
 
-    def explain_part(part: Any, rows: slice) -> None:
-        features = model.features(part).dense()
+    def explain_batch(batch: Any, rows: slice) -> None:
+        features = model.features(batch).dense()
         for start in range(0, features.n_rows, step):
             some = slice(start, start + step)
             shap = values[rows][some]
             add_shap_values(tour, features.take(some), model.column_shares, shap, n_threads)
         data[rows, positions] = np.hstack(features.blocks)[:, first_features]
-        for position, shift in model.shifts(part).items():
+        for position, shift in model.shifts(batch).items():
             values[rows, position] += shift[:, None]
             data[rows, position] = np.exp(shift) if position == model.exposure_column else shift
 
-    model.in_parts(X, explain_part)
+    model.in_batches(X, explain_batch)
     base_values = np.tile(tour.expected, (n_rows, 1))
     if n_outputs == 1:
         values, base_values = values[:, :, 0], base_values[:, 0]

@@ -25,8 +25,8 @@ from stagewise.model.predictor import Predictor
 from stagewise.model.trees import LEAF, Trees
 from stagewise.runtime.threads import thread_count
 
-# A table becomes features in parts of this many cells, so that memory does not grow with it.
-_PART_CELLS = 1 << 22
+# A table becomes features in batches of this many cells, so that memory does not grow with it.
+_BATCH_CELLS = 1 << 22
 _MAPPINGS = (dict, Mapping)  # the first is much quicker to check
 
 
@@ -125,12 +125,12 @@ class Model:
         X, n_threads = materialize(X), thread_count(n_jobs)
         scores = np.empty((count_rows(X), self.trees.n_outputs))
 
-        def predict(part: Any, rows: slice) -> None:
-            self.predictor.write_scores(self.features(part), scores[rows], n_threads)
-            for shift in self.shifts(part).values():
+        def predict(batch: Any, rows: slice) -> None:
+            self.predictor.write_scores(self.features(batch), scores[rows], n_threads)
+            for shift in self.shifts(batch).values():
                 scores[rows] += shift[:, None]
 
-        self.in_parts(X, predict, reads_entries=True)
+        self.in_batches(X, predict, reads_entries=True)
         return scores
 
     @cached_property
@@ -181,11 +181,11 @@ class Model:
         X = materialize(X)
         leaves = np.empty((count_rows(X), self.trees.n_trees), np.int32)
 
-        def find(part: Any, rows: slice) -> None:
-            found = self.predictor.leaves(self.features(part), n_threads)
+        def find(batch: Any, rows: slice) -> None:
+            found = self.predictor.leaves(self.features(batch), n_threads)
             self._leaf_nodes.take(found, out=leaves[rows], mode="clip")  # which is unbuffered
 
-        self.in_parts(X, find, reads_entries=True)
+        self.in_batches(X, find, reads_entries=True)
         return leaves
 
     @cached_property
@@ -202,20 +202,20 @@ class Model:
         """What the offset and the exposure add to the raw score, by their columns' positions."""
         return read_shifts(X, self.schema, self.offset_column, self.exposure_column)
 
-    def in_parts(
+    def in_batches(
         self, X: Any, use: Callable[[Any, slice], None], reads_entries: bool = False
     ) -> None:
-        """Call `use(part, rows)` for consecutive parts of a materialized table.
+        """Call `use(batch, rows)` for consecutive batches of a materialized table.
 
-        If `use` reads only the entries of a sparse table, the parts are sized by those.
+        If `use` reads only the entries of a sparse table, the batches are sized by those.
         """
         n_rows, row_cells = count_rows(X), self.n_features
         block_rows = 1 if self.absent_is_gap and hasattr(X, "tocsr") else BLOCK_ROWS
         if reads_entries and hasattr(X, "tocsr") and not self.absent_is_gap:
             row_cells = 1 + X.nnz // max(n_rows, 1)
         elif self._reads_in_place(X):
-            row_cells = 1 + row_cells // 8  # parts then only let Ctrl-C in, and each starts threads
-        step = max(1, _PART_CELLS // row_cells // block_rows) * block_rows
+            row_cells = 1 + row_cells // 8  # batches then only let Ctrl-C in; each starts threads
+        step = max(1, _BATCH_CELLS // row_cells // block_rows) * block_rows
         if n_rows <= step:
             use(X, slice(0, n_rows))
             return

@@ -13,7 +13,7 @@ from typing import Any
 
 import polars as pl
 
-from stagewise.data.files.cells import clean_name, loose_name
+from stagewise.data.files.header import clean_name, loose_name
 from stagewise.data.files.options import ReadOptions
 
 ROW = "row"  # beside the cells: the row's number in the file, as a spreadsheet shows it

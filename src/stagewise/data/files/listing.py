@@ -37,6 +37,7 @@ def _expand(path: Path) -> list[Listed]:
         tables = sorted(filter(_is_table, inside), key=_natural)
         if not tables:
             raise ValueError(f"The folder {path} has no .parquet, .csv or .tsv file.")
+        _refuse_copies(path, tables)
         return [Listed(path / own, "=" in str(own.parent)) for own in tables]
     if path.exists():
         return [Listed(path)]
@@ -44,6 +45,19 @@ def _expand(path: Path) -> list[Listed]:
     if not (files := [Listed(own) for own in matches if own.is_file()]):
         raise FileNotFoundError(f"No file matches {path}.")
     return files
+
+
+def _refuse_copies(folder: Path, tables: list[Path]) -> None:
+    """A file that was converted or compressed often stays beside its copy."""
+    by_stem: dict[Path, Path] = {}
+    for own in tables:
+        stem = own.with_name(Path(own.name.removesuffix(".gz")).stem)
+        if (other := by_stem.setdefault(stem, own)) != own:
+            raise ValueError(
+                f"{folder / other} and {folder / own} look like one table in two formats, whose "
+                "rows would count twice. Name the files that you mean, or give a pattern such as "
+                f"'{folder}/*{own.suffix}'."
+            )
 
 
 def _is_table(path: Path) -> bool:

@@ -105,8 +105,8 @@ class Scan(UnreadTable):
     def _open(self, listed: Listed) -> TableFile:
         file = TableFile(listed.path, self.reading, self.columns, has_keys=listed.has_keys)
         with file.naming_the_file():
-            file.check_columns(self.columns)
-            if others := file.names_besides([*self.columns, *self.dropped]):
+            file.header.check(self.columns)
+            if others := file.header.names_besides([*self.columns, *self.dropped]):
                 raise ValueError(
                     f"Column '{others[0]}' is not in {self.files[0].path}. Give all the files the "
                     "same columns, or drop that one."

@@ -5,34 +5,34 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from stagewise.data.files.cells import clean_name, loose_name
-from stagewise.data.files.columns import TextColumn
 from stagewise.data.files.delimited import ROW, DelimitedFile
+from stagewise.data.files.header import Header
 from stagewise.data.files.options import Kind, ReadOptions
+from stagewise.data.files.parquet import ParquetFile
+from stagewise.data.files.text_column import TextColumn
 from stagewise.data.files.totals import refuse_totals
-from stagewise.data.names import suggest
 
 Columns = Mapping[str, Kind | None]  # the wanted names; None lets the cells decide the kind
 
 BATCH_CELLS = 1_000_000
-# Each slice unpacks the pages at its ends again: 32,768 rows took 3 times as long as 131,072.
-_SLICE_CELLS, _LEAST_SLICE_ROWS = 2**22, 2**15
 _TEXT_CELLS = 2**20
 _NO_ROWS = "The file has a header but no rows."
+
+
+class NoRowsError(ValueError):
+    """No fault where other files have some."""
 
 
 class TableFile:
     """A CSV, TSV or Parquet file. The `expected` names help to find a header below a title.
 
-    A name that the file lacks is looked for in another letter case. A Parquet file keeps its own
-    types, unless text is wanted as numbers. `notes` gathers what the user should be told.
-    With `has_keys`, the folders above a Parquet file name further columns, as year=2025 does.
+    A Parquet file keeps its own types, unless text is wanted as numbers, and `has_keys` is as
+    `ParquetFile` takes it. `notes` gathers what the user should be told.
     """
 
     def __init__(
@@ -42,7 +42,7 @@ class TableFile:
         expected: Collection[str] = (),
         has_keys: bool = False,
     ) -> None:
-        self.path, self._has_keys = Path(path), has_keys
+        self.path = Path(path)
         self.notes: list[str] = []
         self._options = options or ReadOptions()
         self._text: DelimitedFile | None = None
@@ -54,14 +54,11 @@ class TableFile:
             if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
                 raise ValueError("This is a workbook or a zip archive. Save the table as CSV.")
             if magic == b"PAR1":
-                self._stamp = _stamp(self.path)
-                self._types = self._scan_parquet().collect_schema()
-                self._header = self._types.names()
+                self._parquet = ParquetFile(self.path, has_keys)
             else:
                 self._text = DelimitedFile(self.path, self._options, expected)
-                self._header = self._text.names
-        # pandas stores its index under such a name; it is no column of the user's.
-        self.names = [n for n in self._header if n and not n.startswith("__index_level_")]
+        self.header = Header((self._text or self._parquet).names)
+        self.names = self.header.names
 
     @property
     def is_text(self) -> bool:
@@ -74,15 +71,15 @@ class TableFile:
     def find(self, name: str) -> str:
         """The file's own spelling of a column's name."""
         with self.naming_the_file():
-            return self._header[self._position(name)]
+            return self.header.cells[self.header.position(name)]
 
     def read(self, columns: Columns | None = None) -> pl.DataFrame:
         columns = dict.fromkeys(self.names) if columns is None else columns
         with self.naming_the_file():
-            self.check_columns(columns)
+            self.header.check(columns)
             frame = self._read_text(columns) if self.is_text else self._read_parquet(columns)
             if frame.is_empty():
-                raise ValueError(_NO_ROWS)
+                raise NoRowsError(_NO_ROWS)
             return frame
 
     def batches(self, columns: Columns, n_rows: int | None = None) -> Iterator[pl.DataFrame]:
@@ -97,18 +94,18 @@ class TableFile:
         self, columns: Columns, copied: Collection[str], n_rows: int | None = None
     ) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
         """Each batch, beside its `copied` columns exactly as the file spells them."""
-        n_rows = n_rows or max(BATCH_CELLS // len(self._header), 1_000)
+        n_rows = n_rows or max(BATCH_CELLS // len(self.header.cells), 1_000)
         with self.naming_the_file():
-            self.check_columns(columns)
+            self.header.check(columns)
             if self._text is None:
-                both = self._select_parquet(dict.fromkeys([*columns, *copied]))
+                both = self._parquet.select(self.header.positions([*columns, *copied]))
                 if both.head(1).collect().is_empty():
-                    raise ValueError(_NO_ROWS)
+                    raise NoRowsError(_NO_ROWS)
                 for batch in both.collect_batches(chunk_size=n_rows):
                     yield _pick(batch, columns), _pick(batch, copied)
                 return
             typed = self._text_columns(columns)
-            copies = [pl.nth(1 + self._position(name)).alias(name) for name in copied]
+            copies = [pl.nth(1 + self.header.position(name)).alias(name) for name in copied]
             parsed = [(column, at) for column, at in typed if column.kind != "text"]
             for cells in self._cells(n_rows):
                 _by_column(TextColumn.survey, parsed, cells, cells[ROW])
@@ -119,16 +116,18 @@ class TableFile:
 
     def parses(self, name: str, kind: Kind | None) -> bool:
         """Whether the column's values must be read from text."""
-        return self.is_text or (kind == "number" and self._types[self.find(name)] == pl.String)
+        return self.is_text or (
+            kind == "number" and self._parquet.types[self.find(name)] == pl.String
+        )
 
     def key(self, name: str) -> str:
         """The column's name in `text_batches`."""
-        return str(self._position(name))
+        return str(self.header.position(name))
 
     def text_batches(self, names: Collection[str]) -> Iterator[pl.DataFrame]:
         """Cells that are yet to be parsed, beside their rows' numbers. There may be none."""
         if self.is_text:
-            n_rows = _TEXT_CELLS // len(self._header) + 1
+            n_rows = _TEXT_CELLS // len(self.header.cells) + 1
             yield from _at_least(n_rows, self._cells(n_rows, may_be_empty=True))
             return
         row = 1
@@ -137,25 +136,15 @@ class TableFile:
             row += frame.height
 
     def parquet_batches(self, names: Collection[str]) -> Iterator[pl.DataFrame]:
-        """By slices, since polars' own streaming holds several whole row groups."""
-        chosen = self._select_parquet(dict.fromkeys(names))
-        step = max(_SLICE_CELLS // max(len(names), 8), _LEAST_SLICE_ROWS)
-        for start in range(0, self._scan_parquet().select(pl.len()).collect().item(), step):
-            if _stamp(self.path) != self._stamp:
-                raise ValueError("The file changed while it was being read.")
-            yield chosen.slice(start, step).collect()
+        return self._parquet.slices(self.header.positions(names))
 
     def float_types(self, names: Iterable[str]) -> dict[str, pl.DataType]:
         """Of those columns that a Parquet file holds as floats."""
-        types = {} if self.is_text else {n: self._types[self.find(n)] for n in names}
+        types = {} if self.is_text else {n: self._parquet.types[self.find(n)] for n in names}
         return {name: dtype for name, dtype in types.items() if dtype.is_float()}
 
-    def names_besides(self, names: Iterable[str]) -> list[str]:
-        known = set(map(loose_name, names))
-        return [name for name in self.names if loose_name(name) not in known]
-
     def _read_parquet(self, columns: Columns) -> pl.DataFrame:
-        frame = self._select_parquet(columns).collect()
+        frame = self._parquet.select(self.header.positions(columns)).collect()
         for position, (name, kind) in enumerate(columns.items()):
             if self.parses(name, kind):
                 column = TextColumn(name, kind, self._options)
@@ -193,14 +182,14 @@ class TableFile:
     def _cells(self, n_rows: int | None, may_be_empty: bool = False) -> Iterator[pl.DataFrame]:
         """Batches of text without blank rows. In a file of one column, those are gaps."""
         assert self._text is not None
-        n_blank, has_words = 0, any(re.search(r"[^\W\d]", name) for name in self._header)
+        n_blank, has_words = 0, any(re.search(r"[^\W\d]", name) for name in self.header.cells)
         last_row: tuple[Any, ...] = ()
         for cells in self._text.batches(n_rows):
-            if len(self._header) > 1:
+            if len(self.header.cells) > 1:
                 # Below names such as 0 and 1, a row may be the same by chance.
-                if has_words and len(again := _rows_like(cells, self._header)):
+                if has_words and len(again := _rows_like(cells, self.header.cells)):
                     raise ValueError(f"Row {again[0]:,} repeats the header. Remove it.")
-                blank = _rows_like(cells, [""] * len(self._header))
+                blank = _rows_like(cells, [""] * len(self.header.cells))
                 if len(blank):
                     n_blank += len(blank)
                     cells = cells.filter(~pl.col(ROW).is_in(blank.implode()))
@@ -213,12 +202,12 @@ class TableFile:
                 f"Row {last_row[0]:,} holds only {last_row[1]!r}. Remove it if it is a note."
             )
         if not (last_row or may_be_empty):
-            raise ValueError(_NO_ROWS)
+            raise NoRowsError(_NO_ROWS)
         if n_blank:
             self._note(f"Blank rows are skipped: {n_blank:,}.")
 
     def _check_unnamed(self, cells: pl.DataFrame) -> None:
-        for position in (at for at, name in enumerate(self._header) if not name):
+        for position in (at for at, name in enumerate(self.header.cells) if not name):
             filled = cells[ROW].filter(cells[str(position)].str.strip_chars() != "")
             if len(filled) and position == 0:
                 self._note("The first column has no name, and is left out as a row index.")
@@ -227,40 +216,6 @@ class TableFile:
                     f"Column {position + 1} has a value in row {filled[0]:,} but no name. Name it "
                     "in the header, or give --header-row if the header is another row."
                 )
-
-    def _scan_parquet(self) -> pl.LazyFrame:
-        return pl.scan_parquet(self.path.resolve(), glob=False, hive_partitioning=self._has_keys)
-
-    def _select_parquet(self, columns: Columns) -> pl.LazyFrame:
-        return self._scan_parquet().select(pl.nth(self._position(n)).alias(n) for n in columns)
-
-    def _position(self, name: str) -> int:
-        alike = self._positions.get(loose_name(name), [])
-        found = (
-            [at for at in alike if self._header[at] == name]
-            or [at for at in alike if clean_name(self._header[at]) == clean_name(name)]
-            or alike
-        )
-        if len(found) > 1:
-            raise ValueError(f"{len(found)} columns are named '{name}'. Give each its own name.")
-        if found:
-            return found[0]
-        listed = ", ".join(map(repr, self.names[:20])) + ", ..." * (len(self.names) > 20)
-        hint = suggest(name, self.names) or f" The columns are {listed}."
-        raise ValueError(f"There is no column '{name}'.{hint}")
-
-    def check_columns(self, names: Iterable[str]) -> None:
-        wanted_as: dict[int, str] = {}
-        for name in names:
-            if (other := wanted_as.setdefault(self._position(name), name)) != name:
-                raise ValueError(f"One column would be both '{other}' and '{name}'. Add the other.")
-
-    @cached_property
-    def _positions(self) -> dict[str, list[int]]:
-        positions: dict[str, list[int]] = {}
-        for position, name in enumerate(self._header):
-            positions.setdefault(loose_name(name), []).append(position)
-        return positions
 
     def _note(self, note: str) -> None:
         if note not in self.notes:
@@ -271,7 +226,8 @@ class TableFile:
         try:
             yield
         except ValueError as error:
-            raise ValueError(f"{self.path}: {error}") from None
+            kind = NoRowsError if isinstance(error, NoRowsError) else ValueError
+            raise kind(f"{self.path}: {error}") from None
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
             reason = str(error).partition("\n")[0]
             raise ValueError(f"{self.path}: The file is damaged or cut short: {reason}") from error
@@ -294,11 +250,6 @@ def _at_least(n_rows: int, frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFr
             waiting = []
     if waiting:
         yield pl.concat(waiting)
-
-
-def _stamp(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns
 
 
 def _pick(frame: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:

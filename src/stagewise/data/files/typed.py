@@ -8,11 +8,11 @@ from typing import Any
 
 import polars as pl
 
-from stagewise.data.files.columns import TextColumn
 from stagewise.data.files.delimited import ROW
 from stagewise.data.files.glance import Glance
 from stagewise.data.files.options import Kind, ReadOptions
 from stagewise.data.files.table import Columns, TableFile
+from stagewise.data.files.text_column import TextColumn
 from stagewise.data.files.totals import refuse_totals
 from stagewise.data.scratch import Scratch
 from stagewise.data.spread import Collective

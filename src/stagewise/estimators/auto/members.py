@@ -16,9 +16,10 @@ from stagewise.estimators.auto.blend import best_shares
 from stagewise.estimators.auto.centring import quantile_shifts, total_shifts
 from stagewise.estimators.auto.folds import PLENTY_OF_ROWS
 from stagewise.estimators.auto.side_by_side import SideBySide
+from stagewise.estimators.cv import cv_splits
 from stagewise.estimators.encoding import choose_combinations, encode_categories
 from stagewise.estimators.outliers import TargetRange
-from stagewise.estimators.training import Outcome, Run, Trainer, cv_splits
+from stagewise.estimators.training import Outcome, Run, Trainer
 from stagewise.model.model import Model
 from stagewise.model.trees import Trees
 from stagewise.runtime.random import random_key
@@ -111,10 +112,10 @@ class _Members:
         members, described = [], []
         for r, refit in zip(used, refits, strict=True):
             own = refit_share if refit else 0.0
-            parts = [(run, (1 - own) / len(done), "fold") for run in folds[r]]
-            for run, part, kind in [*parts, (refit, own, "all")]:
-                if run and part:
-                    members.append((run.trees, shares[r] * part))
+            of_folds = [(run, (1 - own) / len(done), "fold") for run in folds[r]]
+            for run, share, kind in [*of_folds, (refit, own, "all")]:
+                if run and share:
+                    members.append((run.trees, shares[r] * share))
                     described.append(_describe(self.recipes[r], kind, *members[-1]))
 
         trees = Trees.average(*zip(*members, strict=True))

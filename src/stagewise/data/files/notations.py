@@ -8,18 +8,9 @@ from collections.abc import Callable, Iterator
 import polars as pl
 
 from stagewise.data.files.options import Kind
-from stagewise.data.values import PRINTED_GAPS, WRITTEN_GAPS, as_level
+from stagewise.data.values import PRINTED_GAPS, WRITTEN_GAPS
 
 GAP_WORDS = (*PRINTED_GAPS, *WRITTEN_GAPS, "\\n")  # \N is how databases export a gap
-
-
-def clean_name(name: str) -> str:
-    return str(as_level(name) or "")
-
-
-def loose_name(name: str) -> str:
-    """What names share that differ in letter case, or as LightGBM rewrites their spaces."""
-    return clean_name(name).casefold().replace(" ", "_")
 
 
 def clean(cells: pl.Series) -> pl.Series:

@@ -10,10 +10,11 @@ import polars as pl
 
 import stagewise
 from stagewise.cli.display import note
-from stagewise.cli.levels import Spellings, is_text
+from stagewise.cli.levels import MOST_COMPARED, Spellings, is_text
 from stagewise.cli.reading import read_sample
 from stagewise.cli.settings import parse_settings
 from stagewise.cli.streaming import digest, suits_streaming
+from stagewise.cli.task import are_whole, task_from_settings, task_from_target
 from stagewise.data.files import Columns, ReadOptions, TableFile
 from stagewise.data.files.listing import Listed
 from stagewise.data.files.source import Scan, choose_columns
@@ -21,9 +22,6 @@ from stagewise.extras import needs_extra
 
 if TYPE_CHECKING:
     from stagewise.estimators.resampling import Sample
-
-MOST_NUMBERED_CLASSES = 20
-MOST_COMPARED = 10_000  # more levels are ids, in which case counts
 
 _ESTIMATORS = {
     "classification": "BoostingClassifier",
@@ -44,14 +42,12 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Problem:
+class Assignment:
     estimator: Any
     sample: "Sample"
     task: str
     reason: str | None  # why the task was inferred; None if it was given
-    source: Scan | None = (
-        None  # to fit on, if the files are streamed; `sample` is then their digest
-    )
+    source: Scan | None = None  # if the files are streamed; `sample` is then their digest
 
     def training_data(self) -> tuple[Any, ...]:
         rows = self.sample
@@ -65,23 +61,29 @@ class Problem:
         return f"Task: {self.task} of '{self.sample.y.name}' on {self.sample.n_rows:,} rows{why}"
 
 
-def read_problem(path: Path, reading: ReadOptions, request: Request) -> Problem:
-    return _pose(TableFile(path, reading, [request.target]), request, _read_whole)
+def read_assignment(path: Path, reading: ReadOptions, request: Request) -> Assignment:
+    """From one file, which is read whole."""
+
+    def read(columns: Columns, target: str, weight: str | None) -> "Sample":
+        features = {name: kind for name, kind in columns.items() if name not in (target, weight)}
+        return read_sample([Listed(path)], reading, features, target, columns[target], weight)
+
+    return _pose(TableFile(path, reading, [request.target]), request, read)
 
 
 @contextmanager
-def open_problem(
+def open_assignment(
     files: Sequence[Listed], reading: ReadOptions, request: Request, scheduler: str | None = None
-) -> Iterator[Problem]:
+) -> Iterator[Assignment]:
     """Many files or a large one are streamed, as are any that a cluster's workers read."""
-    first = TableFile(files[0].path, reading, [request.target], files[0].has_keys)
     if not (scheduler or suits_streaming(files, parse_settings(request.settings))):
-        yield _pose(first, request, _read_whole)
+        yield read_assignment(files[0].path, reading, request)
         return
+    first = TableFile(files[0].path, reading, [request.target], files[0].has_keys)
     with ExitStack() as stack:
         sources = []
 
-        def read(_: TableFile, columns: Columns, target: str, weight: str | None) -> "Sample":
+        def read(columns: Columns, target: str, weight: str | None) -> "Sample":
             source = Scan(files, columns, target, weight, reading, request.drop, note=note)
             if scheduler is None:
                 sources.append(stack.enter_context(source.open()))
@@ -93,16 +95,11 @@ def open_problem(
             sources.append(source)
             return sample
 
-        problem = _pose(first, request, read)
-        yield replace(problem, source=replace(sources[0], target_type=problem.sample.y.dtype))
+        assignment = _pose(first, request, read)
+        yield replace(assignment, source=replace(sources[0], target_type=assignment.sample.y.dtype))
 
 
-def _read_whole(file: TableFile, columns: Columns, target: str, weight: str | None) -> "Sample":
-    features = {name: kind for name, kind in columns.items() if name not in (target, weight)}
-    return read_sample(file, features, target, columns[target], weight)
-
-
-def _pose(file: TableFile, request: Request, read: Callable[..., "Sample"]) -> Problem:
+def _pose(file: TableFile, request: Request, read: Callable[..., "Sample"]) -> Assignment:
     settings = parse_settings(request.settings)
     target, weight = file.find(request.target), request.weight and file.find(request.weight)
     categorical = [
@@ -112,7 +109,7 @@ def _pose(file: TableFile, request: Request, read: Callable[..., "Sample"]) -> P
     settings |= {k: file.find(name) for k, name in settings.items() if k.endswith("_column")}
     text = [*request.text, *(name for name in categorical if isinstance(name, str))]
     columns = choose_columns(file, target, weight, request.drop, text, request.number)
-    task, reason = (request.task, None) if request.task else _task_from_settings(settings)
+    task, reason = (request.task, None) if request.task else task_from_settings(settings)
     if task not in (None, "classification"):
         columns[target] = "number"
     features = columns.keys() - {target, weight}
@@ -123,7 +120,7 @@ def _pose(file: TableFile, request: Request, read: Callable[..., "Sample"]) -> P
     if categorical := categorical + [n for n in map(file.find, request.text) if n in features]:
         settings["categorical_features"] = categorical
 
-    sample = read(file, columns, target, weight)
+    sample = read(columns, target, weight)
     _check_letter_case(sample, declared={file.find(name) for name in text})
     if sample.y.dtype.is_nested() or sample.y.dtype == pl.Binary:
         raise ValueError(
@@ -132,11 +129,11 @@ def _pose(file: TableFile, request: Request, read: Callable[..., "Sample"]) -> P
     if columns[target] == "text":
         sample = replace(sample, y=sample.y.cast(pl.String))
     if task is None:
-        task, reason = _task_from_target(sample.y, sample.n_rows)
-    if task == "classification" and sample.y.dtype.is_float() and _are_whole(sample.y):
+        task, reason = task_from_target(sample.y, sample.n_rows)
+    if task == "classification" and sample.y.dtype.is_float() and are_whole(sample.y):
         sample = replace(sample, y=sample.y.cast(pl.Int64))  # labels saved as 1.0 are still 1
     estimator = getattr(stagewise, _ESTIMATORS[task])().set_params(**settings)
-    return Problem(estimator, sample, task, reason)
+    return Assignment(estimator, sample, task, reason)
 
 
 def _check_letter_case(sample: "Sample", declared: set[str]) -> None:
@@ -150,36 +147,3 @@ def _check_letter_case(sample: "Sample", declared: set[str]) -> None:
             if cells is sample.y:
                 raise ValueError(f"{found}. {remedy}")
             note(f"{found}, which count as two levels. {remedy}")
-
-
-def _task_from_settings(settings: dict[str, Any]) -> tuple[str | None, str | None]:
-    if loss := settings.get("loss"):
-        from stagewise.losses.catalogue import LOSSES
-
-        named = LOSSES.get(str(loss))
-        return named.task if named else "regression", f"the loss is {loss}"
-    for name in ("quantile", "exposure_column"):
-        if name in settings:
-            return "regression", f"{name} is set"
-    return None, None
-
-
-def _task_from_target(y: pl.Series, n_rows: int) -> tuple[str, str]:
-    """Of a cluster's rows, y holds only some distinct values."""
-    n_values = y.n_unique()
-    is_cut = len(y) < n_rows and n_values > MOST_COMPARED
-    count = f"over {MOST_COMPARED:,}" if is_cut else f"{n_values:,}"
-    if y.dtype.is_temporal():
-        raise ValueError(
-            f"The target '{y.name}' holds dates or durations. Convert it to numbers, such as days."
-        )
-    if not y.dtype.is_numeric():
-        return "classification", f"it holds {count} labels"
-    if n_values <= max(2, min(MOST_NUMBERED_CLASSES, n_rows // 5)) and _are_whole(y):
-        return "classification", f"it holds only {n_values} whole numbers"
-    return "regression", f"it holds {count} different numbers"
-
-
-def _are_whole(y: pl.Series) -> bool:
-    values = y.unique().cast(pl.Float64)
-    return ((values % 1 == 0) & (values.abs() < 2.0**63)).all()

@@ -7,7 +7,7 @@ from operator import or_
 
 import polars as pl
 
-from stagewise.data.files.cells import GAP_WORDS, READERS, clean, clean_text, read_plain_numbers
+from stagewise.data.files.notations import GAP_WORDS, READERS, clean, clean_text, read_plain_numbers
 from stagewise.data.files.options import Kind, ReadOptions
 
 _SAMPLE_CELLS = 2_000
