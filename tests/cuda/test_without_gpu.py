@@ -3,6 +3,7 @@
 import importlib
 import os
 import pkgutil
+import re
 import subprocess
 import sys
 
@@ -77,3 +78,5 @@ def test_every_kernel_compiles_to_ptx_that_needs_nothing_else():
     for kernel in kernels:
         assert b".entry" in kernel.ptx()
         assert b".extern .func" not in kernel.ptx()
+        parameters = re.findall(rb"\.param .* entry_param_\d+\[(\d+)\]", kernel.ptx())
+        assert 0 < sum(map(int, parameters)) <= 4096  # the most that every driver takes

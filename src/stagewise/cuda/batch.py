@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.cuda.bins import GpuBins
-from stagewise.cuda.compiler import gpu_inline, gpu_kernel
+from stagewise.cuda.compiler import gpu_kernel
 from stagewise.cuda.driver import Device
 from stagewise.cuda.intrinsics import (
     WARP,
@@ -22,6 +22,7 @@ from stagewise.cuda.intrinsics import (
 )
 from stagewise.cuda.routing import LEFT_OUT, Routes, descend
 from stagewise.grow.gradients import Gradients
+from stagewise.runtime.kernels import inline
 from stagewise.runtime.spans import I32, U16
 from stagewise.runtime.structs import Struct
 from stagewise.runtime.vectors import minimum
@@ -80,7 +81,7 @@ class Batch(Struct):
             device.launch(_fill_lists, (-(-n_rows // _CHUNK_ROWS),), self)
 
 
-@gpu_inline
+@inline
 def is_built(batch: Batch, node: int) -> bool:
     """From its rows, and not as what its parent has left: the smaller of a pair."""
     if not batch.plans[node].is_paired:
@@ -89,7 +90,7 @@ def is_built(batch: Batch, node: int) -> bool:
     return (batch.counts[left] <= batch.counts[left + 1]) == (node == left)
 
 
-@gpu_inline
+@inline
 def tally_place(batch: Batch, node: int) -> int:
     """Where a built node's rows are added up."""
     return batch.plans[node + (node & batch.plans[node].is_paired)].place
@@ -101,7 +102,7 @@ def _mark_sample(batch: Batch, gradients: Gradients) -> None:
         batch.row_nodes[row] = 0 if gradients.weight[row] > 0 else LEFT_OUT
 
 
-@gpu_inline
+@inline
 def _cleared_counts(batch: Batch) -> I32:
     counts = shared_memory(np.int32, batch.stop - batch.first)
     for index in range(thread_number(), len(counts), _THREADS):

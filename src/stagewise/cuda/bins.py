@@ -8,13 +8,14 @@ from numpy.typing import NDArray
 
 from stagewise.boost.dataset import Dataset
 from stagewise.cuda.arrays import GpuFeatures
-from stagewise.cuda.compiler import gpu_inline, gpu_kernel
+from stagewise.cuda.compiler import gpu_kernel
 from stagewise.cuda.driver import Device
 from stagewise.cuda.intrinsics import grid_size, grid_thread
 from stagewise.data.binning import MISSING_BIN, TABLE_SIZE
 from stagewise.data.bins import Binning
 from stagewise.data.edges import find_edges, sample_rows
 from stagewise.data.features import Features
+from stagewise.runtime.kernels import inline
 from stagewise.runtime.spans import F64, I32, U8, Bools, span_at
 from stagewise.runtime.structs import Struct
 
@@ -127,7 +128,7 @@ def _stream(
         list(pool.map(send, range(n_stages)))
 
 
-@gpu_inline
+@inline
 def _value_at(values: _Values, row: int, column: int) -> float:
     source_row = values.rows[row] if len(values.rows) else row
     address = values.start + source_row * values.row_stride + column * values.column_stride

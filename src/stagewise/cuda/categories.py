@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from stagewise.cuda.compiler import gpu_inline
 from stagewise.cuda.histograms import CELLS
 from stagewise.cuda.intrinsics import (
     WARP,
@@ -16,6 +15,7 @@ from stagewise.cuda.intrinsics import (
 from stagewise.cuda.scan import LAST, best_cut, masses_of
 from stagewise.grow.categories import FEW_LEVELS, LAST_KEY, PRIOR_ROWS, is_common, level_key
 from stagewise.grow.cells import CellFormat, gradient_of, mass_of
+from stagewise.runtime.kernels import inline
 from stagewise.runtime.spans import I32, I64, U32
 
 # Two planes of cells in ranked order, and then each level's key and rank.
@@ -24,7 +24,7 @@ _KEYS, _RANKS = 4 * CELLS, 5 * CELLS
 _NO_RANK = -1
 
 
-@gpu_inline
+@inline
 def best_set(
     cell_format: CellFormat, feature: int, cells: I64, stride: int, n_bins: int, right_bins: U32
 ) -> tuple[float, int, bool]:
@@ -51,12 +51,12 @@ def best_set(
     return gain, cut, missing_left
 
 
-@gpu_inline
+@inline
 def _own_word(plane: I64, level: int) -> int:
     return plane[level] - plane[level - 1] if level else 0
 
 
-@gpu_inline
+@inline
 def _set_keys(cell_format: CellFormat, cells: I64, masses: I64, keys: I32) -> None:
     n_present = n_rows = 0
     for level in range(thread_number(), CELLS, WARP):
@@ -74,7 +74,7 @@ def _set_keys(cell_format: CellFormat, cells: I64, masses: I64, keys: I32) -> No
         keys[level] = key if takes_part else LAST_KEY
 
 
-@gpu_inline
+@inline
 def _gather_ranked(plane: I64, ranks: I32, ranked: I64) -> None:
     """Running cells in ranked order. Levels that take no part count as missing."""
     for cell in range(thread_number(), CELLS, WARP):

@@ -8,68 +8,20 @@ import hashlib
 import inspect
 import re
 from collections.abc import Callable
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 import llvmlite.binding as llvm
-from numba import types
-from numba.core import compiler
-from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
 
 from stagewise.runtime.cache import read_cached, write_cached
 from stagewise.runtime.kernels import Inline
-from stagewise.runtime.primitives import Site, emits
+from stagewise.runtime.lowering import lower
 
 # The driver translates PTX for the card at hand, if that is at least this new.
 LEAST_CAPABILITY = (7, 5)
 ENTRY = "entry"
 _TRIPLE = "nvptx64-nvidia-cuda"
-
-
-class _Unoptimised(JITCodeLibrary):
-    """Links functions, but neither tunes them for the host nor loads them there."""
-
-    def _optimize_functions(self, module: Any) -> None: ...
-
-    def _optimize_final_module(self) -> None: ...
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-
-@cache
-def _lower(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-    flags: Any = compiler.Flags()
-    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
-    flags.forceinline = flags.no_rewrites = True
-    flags.error_model = "numpy"
-    typing, target = cpu_target.typing_context, cpu_target.target_context
-    library = _Unoptimised(target.codegen(), function.__name__)
-    return compiler.compile_extra(typing, target, function, arguments, None, flags, {}, library)
-
-
-class GpuInline(Inline[..., Any]):
-    """A generic function that only GPU code can call."""
-
-    @cached_property
-    def _numba_type_(self) -> Any:
-        def call() -> None: ...
-
-        def lowered(given: Any) -> Any:
-            return _lower(self.python, tuple(map(types.unliteral, given)))
-
-        @emits(call, lambda *given: lowered(given).signature.return_type)
-        def emit(site: Site, *values: Any) -> Any:
-            callee = lowered(site.types)
-            site.context.add_linking_libs([callee.library])
-            return site.context.call_internal(site.builder, callee.fndesc, callee.signature, values)
-
-        cpu_target.typing_context.refresh()
-        cpu_target.target_context.refresh()
-        return cpu_target.typing_context.resolve_value_type(call)
 
 
 class GpuKernel(Inline[..., None]):
@@ -102,7 +54,7 @@ class GpuKernel(Inline[..., None]):
         return stored
 
     def llvm_text(self) -> str:
-        lowered = _lower(self.python, tuple(struct.numba_type for struct in self._structs))
+        lowered = lower(self.python, tuple(struct.numba_type for struct in self._structs))
         lowered.library._ensure_finalized()
         body = str(lowered.library._get_module_for_linking())
         # Spans promise no alignment, for which the GPU would move them byte by byte.
@@ -119,9 +71,6 @@ class GpuKernel(Inline[..., None]):
                 call i32 @"{lowered.fndesc.mangled_name}"(ptr %result, ptr %exception, {passed})
                 ret void
             }}"""
-
-
-gpu_inline = GpuInline
 
 
 def gpu_kernel(

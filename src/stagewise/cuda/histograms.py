@@ -6,7 +6,7 @@ import numpy as np
 
 from stagewise.cuda.batch import Batch, is_built, tally_place
 from stagewise.cuda.bins import GROUP, GpuBins
-from stagewise.cuda.compiler import gpu_inline, gpu_kernel
+from stagewise.cuda.compiler import gpu_kernel
 from stagewise.cuda.driver import Device
 from stagewise.cuda.intrinsics import (
     WARP,
@@ -25,6 +25,7 @@ from stagewise.cuda.intrinsics import (
     warp_running_sum,
 )
 from stagewise.cuda.words import GpuWords
+from stagewise.runtime.kernels import inline
 from stagewise.runtime.spans import I64, U32
 from stagewise.runtime.structs import Struct
 from stagewise.runtime.vectors import maximum, minimum
@@ -64,7 +65,7 @@ class Histograms(Struct):
         device.launch(_finish_tallies, by_feature, self, batch)
 
 
-@gpu_inline
+@inline
 def cells_at(histograms: Histograms, place: int, feature: int, plane: int) -> I64:
     start = (place * histograms.n_features + feature) * CELLS
     return histograms.cells[plane * histograms.plane_stride + start :]
@@ -105,7 +106,7 @@ def _add_rows(histograms: Histograms, batch: Batch, bins: GpuBins, words: GpuWor
         start, index = end, index + 1
 
 
-@gpu_inline
+@inline
 def _add_stretch(
     halves: U32, batch: Batch, bins: GpuBins, plane: I64, start: int, end: int
 ) -> None:
@@ -127,7 +128,7 @@ def _add_stretch(
         index += step
 
 
-@gpu_inline
+@inline
 def _two_rows(batch: Batch, index: int, end: int) -> tuple[Any, Any]:
     first, second = minimum(index, end - 1), minimum(index + _ROWS_AT_ONCE, end - 1)
     if batch.is_whole:
@@ -135,13 +136,13 @@ def _two_rows(batch: Batch, index: int, end: int) -> tuple[Any, Any]:
     return np.uint32(batch.listed[first]), np.uint32(batch.listed[second])
 
 
-@gpu_inline
+@inline
 def _data_of(groups: I64, stride: int, plane: I64, rows: tuple[int, int]) -> tuple[int, ...]:
     first, second = np.int64(rows[0]), np.int64(rows[1])
     return groups[first * stride], plane[first], groups[second * stride], plane[second]
 
 
-@gpu_inline
+@inline
 def _add_group(halves: U32, group: int, word: int) -> None:
     """Each of a warp's rows starts at another feature, so no two threads meet in a bank."""
     first_bank = thread_number() % _THREADS_PER_ROW * GROUP
@@ -152,7 +153,7 @@ def _add_group(halves: U32, group: int, word: int) -> None:
         add_in_halves(halves, low, low + _TALLIES, word)
 
 
-@gpu_inline
+@inline
 def _merge(halves: U32, histograms: Histograms, place: int) -> None:
     """Empty the block's tallies. Four neighbouring threads share a sector of device memory."""
     own_feature = thread_number() // 4 % _TILE

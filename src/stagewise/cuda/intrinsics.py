@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from stagewise.cuda.compiler import gpu_inline
+from stagewise.runtime.kernels import inline
 from stagewise.runtime.primitives import ADDRESS, BYTE, INT32, WORD, Site, primitive
 from stagewise.runtime.spans import SpanType
 from stagewise.runtime.vectors import maximum, minimum
@@ -82,38 +82,38 @@ def rotate_right(site: Site, word: Any, n_bits: Any) -> Any:
     return site.call("llvm.fshr.i64", WORD, word, word, site.cast(1, n_bits))
 
 
-@gpu_inline
+@inline
 def grid_thread() -> int:
     return block_x() * block_size() + thread_number()
 
 
-@gpu_inline
+@inline
 def grid_size() -> int:
     return blocks_x() * block_size()
 
 
-@gpu_inline
+@inline
 def warp_sum(value: Any) -> Any:
     for step in range(5):
         value += from_lane(value, thread_number() ^ (16 >> step))
     return value
 
 
-@gpu_inline
+@inline
 def warp_max(value: Any) -> Any:
     for step in range(5):
         value = maximum(value, from_lane(value, thread_number() ^ (16 >> step)))
     return value
 
 
-@gpu_inline
+@inline
 def warp_min(value: Any) -> Any:
     for step in range(5):
         value = minimum(value, from_lane(value, thread_number() ^ (16 >> step)))
     return value
 
 
-@gpu_inline
+@inline
 def warp_running_sum(value: int) -> int:
     """The sum over the warp's threads up to this one."""
     lane = thread_number() % WARP
@@ -123,7 +123,7 @@ def warp_running_sum(value: int) -> int:
     return value
 
 
-@gpu_inline
+@inline
 def add_in_halves(halves: Any, low: int, high: int, word: int) -> None:
     """Add a word to two uint32 of shared memory, which has no 64-bit atomic addition."""
     addend = np.uint32(word)

@@ -4,7 +4,7 @@ import numpy as np
 
 from stagewise.boost.leaves import COLUMNS, sum_scale
 from stagewise.cuda.bins import GpuBins
-from stagewise.cuda.compiler import gpu_inline, gpu_kernel
+from stagewise.cuda.compiler import gpu_kernel
 from stagewise.cuda.driver import Device
 from stagewise.cuda.intrinsics import (
     add_in_halves,
@@ -19,6 +19,7 @@ from stagewise.cuda.routing import LEFT_OUT, Routes, descend
 from stagewise.cuda.rows import GpuRows
 from stagewise.cuda.words import GpuGradients
 from stagewise.grow.tree import GrowingTree, count_leaves
+from stagewise.runtime.kernels import inline
 from stagewise.runtime.maths import nearest_integer
 from stagewise.runtime.spans import F64, I64, U16, U32
 from stagewise.runtime.structs import Struct
@@ -67,7 +68,7 @@ class GpuLeaves(Struct):
         self._device.sweep(_add_by_walk, rows.n_rows, self, rows, self._routes, bins)
 
 
-@gpu_inline
+@inline
 def _tally(leaves: GpuLeaves, halves: U32, index: int, word: int) -> None:
     if leaves.n_leaves * COLUMNS <= _SHARED_TALLIES:
         add_in_halves(halves, index, index + _SHARED_TALLIES, word)

@@ -4,7 +4,7 @@ import numpy as np
 
 from stagewise.cuda.batch import Batch
 from stagewise.cuda.bins import GpuBins
-from stagewise.cuda.compiler import gpu_inline, gpu_kernel
+from stagewise.cuda.compiler import gpu_kernel
 from stagewise.cuda.histograms import CELLS, Histograms, cells_at
 from stagewise.cuda.intrinsics import WARP, barrier, block_x, shared_memory, thread_number
 from stagewise.cuda.scan import (
@@ -19,6 +19,7 @@ from stagewise.cuda.scan import (
 from stagewise.cuda.splits import Candidates, best_feature, is_allowed, may_split, record_split
 from stagewise.grow.cells import CellFormat, mass_of
 from stagewise.grow.tree import GrowingTree
+from stagewise.runtime.kernels import inline
 from stagewise.runtime.spans import F64, I64
 from stagewise.runtime.vectors import maximum
 
@@ -26,7 +27,7 @@ _WARPS = 16
 _CUTS = 2 * CELLS  # with missing values on the right, then on the left
 
 
-@gpu_inline
+@inline
 def _add_gains(cell_format: CellFormat, cells: I64, stride: int, n_sides: int, gains: F64) -> None:
     masses = masses_of(cell_format, cells, stride)
     for missing_left in range(n_sides):

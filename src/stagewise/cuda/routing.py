@@ -3,10 +3,9 @@
 import numpy as np
 
 from stagewise.cuda.bins import GpuBins
-from stagewise.cuda.compiler import gpu_inline
 from stagewise.cuda.driver import Device
 from stagewise.grow.tree import BIN_SET_BYTES, GrowingTree, in_bin_set, right_bins
-from stagewise.runtime.kernels import kernel
+from stagewise.runtime.kernels import inline, kernel
 from stagewise.runtime.spans import I64, U8
 from stagewise.runtime.structs import Struct
 
@@ -48,7 +47,7 @@ def _pack_steps(tree: GrowingTree, steps: I64) -> None:
         steps[index] = node.left | sides | feature
 
 
-@gpu_inline
+@inline
 def descend(routes: Routes, bins: GpuBins, row: int, node: int) -> tuple[int, int]:
     """The leaf that the row reaches from a node, and its slot."""
     step = routes.steps[node]

@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.boost.dataset import Dataset
-from stagewise.cuda.compiler import GpuKernel, gpu_inline, gpu_kernel
+from stagewise.cuda.compiler import GpuKernel, gpu_kernel
 from stagewise.cuda.driver import Device, DeviceArray
 from stagewise.cuda.intrinsics import WARP, grid_size, grid_thread, warp_sum
 from stagewise.losses.base import Loss
 from stagewise.losses.rows import Formula, weighted
 from stagewise.losses.softmax import Softmax, class_derivatives
+from stagewise.runtime.kernels import inline
 from stagewise.runtime.maths import exp, log
 from stagewise.runtime.random import random_unit
 from stagewise.runtime.spans import F32, F64
@@ -112,12 +113,12 @@ def _start_scores(rows: GpuRows, base: _Base) -> None:
             rows.scores[output * rows.n_rows + row] += base.scores[output]
 
 
-@gpu_inline
+@inline
 def _weight_of(rows: GpuRows, row: int) -> float:
     return rows.weight[row] if len(rows.weight) else 1.0
 
 
-@gpu_inline
+@inline
 def _store_derivatives(
     rows: GpuRows, index: int, gradient: float, hessian: float, weight: float
 ) -> None:
@@ -126,7 +127,7 @@ def _store_derivatives(
         rows.hessian[index] = weighted(hessian, weight)
 
 
-@gpu_inline
+@inline
 def _store_loss(rows: GpuRows, own: float) -> None:
     total = warp_sum(own)
     if grid_thread() % WARP == 0:

@@ -3,28 +3,28 @@
 `cells` are running cells, and a wide format's masses start at `stride`.
 """
 
-from stagewise.cuda.compiler import gpu_inline
 from stagewise.cuda.histograms import CELLS
 from stagewise.cuda.intrinsics import WARP, thread_number, warp_max, warp_min
 from stagewise.grow.cells import CellFormat, draw_cut, gradient_of, mass_of, may_be_leaf
 from stagewise.grow.gain import shrink, split_gain, split_score
+from stagewise.runtime.kernels import inline
 from stagewise.runtime.spans import I64
 from stagewise.runtime.vectors import maximum, minimum
 
 LAST = CELLS - 1
 
 
-@gpu_inline
+@inline
 def masses_of(cell_format: CellFormat, cells: I64, stride: int) -> I64:
     return cells[(cell_format.n_planes - 1) * stride :]
 
 
-@gpu_inline
+@inline
 def left_word(plane: I64, cut: int, missing_left: int) -> int:
     return plane[cut] - (0 if missing_left else plane[0])
 
 
-@gpu_inline
+@inline
 def valid_cuts(cell_format: CellFormat, masses: I64, missing_left: int) -> tuple[int, int]:
     """The first and the last. The left side only grows, so they are one stretch."""
     first, last, total = CELLS, 0, mass_of(cell_format, masses[LAST])
@@ -36,13 +36,13 @@ def valid_cuts(cell_format: CellFormat, masses: I64, missing_left: int) -> tuple
     return maximum(warp_min(first), 1), warp_max(last)
 
 
-@gpu_inline
+@inline
 def _square(cell_format: CellFormat, word: int) -> float:
     gradient = shrink(gradient_of(cell_format, word), cell_format.l1)
     return gradient * gradient
 
 
-@gpu_inline
+@inline
 def cut_score(
     cell_format: CellFormat, cells: I64, masses: I64, cut: int, missing_left: int
 ) -> float:
@@ -57,20 +57,20 @@ def cut_score(
     return above / below
 
 
-@gpu_inline
+@inline
 def gain_of(cell_format: CellFormat, cells: I64, masses: I64, score: float) -> float:
     curvature = mass_of(cell_format, masses[LAST]) + cell_format.l2
     return split_gain(score, _square(cell_format, cells[LAST]) / curvature, cell_format.gain_scale)
 
 
-@gpu_inline
+@inline
 def warp_best(value: float, position: int) -> tuple[float, int]:
     """The highest of the threads' values, and the first position that has it."""
     highest = warp_max(value)
     return highest, warp_min(position if value == highest else 2**31 - 1)
 
 
-@gpu_inline
+@inline
 def best_cut(
     cell_format: CellFormat, feature: int, cells: I64, stride: int
 ) -> tuple[float, int, bool]:

@@ -4,7 +4,7 @@ import numpy as np
 
 from stagewise.cuda.batch import Batch
 from stagewise.cuda.categories import SHARED_BYTES, best_set
-from stagewise.cuda.compiler import gpu_inline, gpu_kernel
+from stagewise.cuda.compiler import gpu_kernel
 from stagewise.cuda.driver import Device
 from stagewise.cuda.histograms import CELLS, Histograms, cells_at
 from stagewise.cuda.intrinsics import WARP, block_x, block_y, thread_number, viewed_as
@@ -12,6 +12,7 @@ from stagewise.cuda.scan import best_cut, warp_best
 from stagewise.data.bins import Binning
 from stagewise.grow.cells import CellFormat
 from stagewise.grow.tree import BIN_SET_BYTES, GrowingTree, least_rows_to_split
+from stagewise.runtime.kernels import inline
 from stagewise.runtime.spans import F64, I32, I64, U8, Bools
 from stagewise.runtime.structs import Struct
 
@@ -37,12 +38,12 @@ class Candidates(Struct):
         self.bin_sets = device.zeros(n_sets * BIN_SET_BYTES, np.uint8)
 
 
-@gpu_inline
+@inline
 def may_split(batch: Batch, cell_format: CellFormat, tree: GrowingTree, node: int) -> bool:
     return batch.counts[node] >= least_rows_to_split(tree, cell_format.min_rows)
 
 
-@gpu_inline
+@inline
 def is_allowed(candidates: Candidates, index: int) -> bool:
     return not len(candidates.allowed) or candidates.allowed[index]
 
@@ -70,7 +71,7 @@ def scan_features(
         candidates.gains[index], candidates.cuts[index] = gain, cut + CELLS * missing_left
 
 
-@gpu_inline
+@inline
 def best_feature(candidates: Candidates, first: int) -> tuple[float, int]:
     highest, best = 0.0, 0
     for feature in range(thread_number(), candidates.n_features, WARP):
@@ -79,7 +80,7 @@ def best_feature(candidates: Candidates, first: int) -> tuple[float, int]:
     return warp_best(highest, best)
 
 
-@gpu_inline
+@inline
 def record_split(
     tree: GrowingTree, index: int, feature: int, cut: int, gain: float, is_categorical: bool
 ) -> None:

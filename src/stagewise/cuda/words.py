@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stagewise.cuda.compiler import gpu_inline, gpu_kernel
+from stagewise.cuda.compiler import gpu_kernel
 from stagewise.cuda.driver import Device
 from stagewise.cuda.intrinsics import (
     WARP,
@@ -37,6 +37,7 @@ from stagewise.grow.gradients import (
     Gradients,
     add_blocks,
 )
+from stagewise.runtime.kernels import inline
 from stagewise.runtime.maths import nearest_integer
 from stagewise.runtime.random import random_bits
 from stagewise.runtime.spans import F32, F64, I64
@@ -80,7 +81,7 @@ class GpuGradients(Gradients):
         return copy
 
 
-@gpu_inline
+@inline
 def _fold(value: Any) -> Any:
     for step in range(4):
         value += from_lane(value, thread_number() ^ (8 >> step))

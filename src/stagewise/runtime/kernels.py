@@ -9,10 +9,12 @@ Import kernels and inline functions by name: the gateway finds a kernel's needs 
 """
 
 import ctypes
+import gc
 import hashlib
 import inspect
 import operator
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, cached_property
 from pathlib import Path
 from types import FunctionType
@@ -27,6 +29,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
 from stagewise.runtime.cache import read_cached, write_cached
+from stagewise.runtime.lowering import inlined_type, type_of
 from stagewise.runtime.primitives import ADDRESS, INT32, WORD, Site, emits, primitive
 from stagewise.runtime.spans import CHECK_BOUNDS
 from stagewise.runtime.structs import UNUSED_RESULT, Struct, Task, passing_of
@@ -69,6 +72,18 @@ def _engine() -> llvm.ExecutionEngine:
     return llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
 
 
+@contextmanager
+def _collection_paused() -> Iterator[None]:
+    """The compiler's many objects set off full collections, a tenth of a first fit's time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class _Compilable(Generic[Arguments, Result]):
     def __init__(self, function: Callable[Arguments, Result]) -> None:
         self.python: Any = getattr(function, "__func__", function)  # that of a static method
@@ -109,12 +124,8 @@ class Inline(_Compilable[Arguments, Result]):
         return self.python(*arguments, **keywords)
 
     @cached_property
-    def _dispatcher(self) -> Any:
-        return numba.njit(self.python, forceinline=True, **_OPTIONS)
-
-    @property
     def _numba_type_(self) -> Any:
-        return types.Dispatcher(self._dispatcher)
+        return inlined_type(self.python)
 
 
 class Kernel(_Compilable[Arguments, Result]):
@@ -174,7 +185,8 @@ class Kernel(_Compilable[Arguments, Result]):
             self._link_callees()
             stored = read_cached(self.symbol)
             if stored is None:
-                stored = self._compile()
+                with _collection_paused():
+                    stored = self._compile()
                 write_cached(self.symbol, stored)
             name, _, machine_code = stored.partition(b"\n")
             _engine().add_object_file(llvm.ObjectFileRef.from_data(machine_code))
@@ -213,9 +225,7 @@ class Kernel(_Compilable[Arguments, Result]):
             cast = [site.cast(i, value, wanted[i]) for i, value in enumerate(values)]
             return convention.call_function(site.builder, callee, result, wanted, cast)[1]
 
-        cpu_target.typing_context.refresh()
-        cpu_target.target_context.refresh()
-        return cpu_target.typing_context.resolve_value_type(call_by_symbol)
+        return type_of(call_by_symbol)
 
 
 kernel = Kernel
