@@ -231,3 +231,28 @@ def test_disk_is_reserved_in_full_and_given_back_on_ctrl_c(tmp_path, monkeypatch
     assert not any(folder.iterdir())
     for own in files[1::2]:
         os.close(own)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_columns_named_as_text_are_categories_in_every_format(tmp_path, suffix):
+    code = np.arange(300) % 5
+    frame = pl.DataFrame({"code": code, "grade": code / 2, "x": code, "y": code % 2 * 1.5})
+    getattr(frame, f"write_{suffix}")(path := tmp_path / f"table.{suffix}")
+    model = sw.BoostingRegressor(preset="lightgbm").fit(sw.scan(path, "y", text=["code", "grade"]))
+    assert [own.kind for own in model.model_.schema.columns] == ["category", "category", "number"]
+    np.testing.assert_allclose(model.predict(frame), frame["y"], atol=1e-3)
+
+
+def test_a_number_can_stand_for_a_gap(tmp_path):
+    (path := tmp_path / "table.csv").write_text("x,y\n" + "1,0\n2,0\n-999,3\n" * 50)
+    model = sw.BoostingRegressor(preset="lightgbm").fit(sw.scan(path, "y", missing=-999))
+    np.testing.assert_allclose(model.predict({"x": [None, -999]}), [3, 0], atol=1e-3)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_dates_in_one_file_and_numbers_in_another_are_refused(tmp_path, order):
+    numbers = pl.DataFrame({"day": np.arange(300), "y": np.arange(300.0)})
+    for at, frame in enumerate([numbers, numbers.cast({"day": pl.Date})][::order]):
+        frame.write_parquet(tmp_path / f"{at}.parquet")
+    with pytest.raises(ValueError, match=r"Column 'day' holds dates .* from .*1\.parquet on"):
+        sw.BoostingRegressor().fit(sw.scan(tmp_path, "y"))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stagewise.data.cells import Cells, Coded, Numbers
+from stagewise.data.cells import Cells, Coded, Numbers, Times
 from stagewise.data.columns import Column
 from stagewise.data.joining import Outline, join, merge_outlines, outline
 from stagewise.data.names import check_unique
@@ -64,6 +64,13 @@ class _Survey:
                     f"Column {absent[0]!r} is in {one.label} but not in {two.label}. "
                     "Give all the parts the same columns."
                 )
+            for key, own in one.outlines.items():
+                if isinstance(own, Times) and isinstance(two.outlines.get(key), Numbers):
+                    what = "The target or the weight" if type(key) is tuple else f"Column {key!r}"
+                    return ValueError(
+                        f"{what} holds dates or times in some parts and numbers in others, as from "
+                        f"{other.label} on. Give it one type in all."
+                    )
         return None
 
 
@@ -81,7 +88,7 @@ class PartedTable(Table):
         self.matrix, self.is_sparse, self.allocate = None, False, parts.allocate
         self.names, self.named, self.n_columns = header[:3]
         self._parts, self._is_kept, self._keys = parts, is_kept, header.keys
-        self._outlines = survey.outlines
+        self._outlines, self.categories = survey.outlines, parts.categories
         sizes = np.array([survey.sizes.get(at, 0) for at in range(parts.n_parts)], np.int64)
         own = np.array(sorted(parts.own), np.int64)
         self.n_rows = int(sizes[own].sum())

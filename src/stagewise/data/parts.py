@@ -48,6 +48,7 @@ class Parts:
     n_parts: int
     collective: Collective = field(default_factory=Collective)
     allocate: Callable[[int, int], NDArray[np.uint8]] = in_memory  # as `Scratch` does
+    categories: Sequence[str] = ()  # columns of X that the user declared to be such
 
 
 class UnreadTable:

@@ -57,6 +57,7 @@ class Schema:
         check_size(table, len(ignored))
         check_unique(table.names or (), table.names or ())
         categorical = positions_of(table, categorical_features)
+        categorical |= positions_of(table, table.categories)
         schema = cls(table.n_columns, table.names, table.named, {})
         special, encoded = {}, {}
         for position in sorted(categorical | ignored | _maybe_special(table)):

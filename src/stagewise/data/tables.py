@@ -36,6 +36,7 @@ class Table:
 
     spread = ALONE
     is_in_memory = True
+    categories: Sequence[str] = ()  # beside those that a parameter names
 
     def __init__(self, X: Any) -> None:
         self.matrix: Any = None

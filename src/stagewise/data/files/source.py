@@ -56,6 +56,10 @@ class Scan(UnreadTable):
     def paths(self) -> list[Path]:
         return [own.path for own in self.files]
 
+    @property
+    def _features(self) -> list[str]:
+        return [name for name in self.columns if name not in (self.target, self.weight)]
+
     def for_cluster(self) -> "Scan":
         """Its workers have working directories of their own."""
         files = [own._replace(path=own.path.absolute()) for own in self.files]
@@ -91,13 +95,13 @@ class Scan(UnreadTable):
             typed, scratch, collective = whole.opened
             filled = self._filled_floats(typed.values())
             own = {place: _FilePart(file, self, filled) for place, file in typed.items()}
-            yield Parts(own, len(self.files), collective, scratch.allocate)
+            categories = [name for name in self._features if self.columns[name] == "text"]
+            yield Parts(own, len(self.files), collective, scratch.allocate, categories)
 
     def _filled_floats(self, files: Iterable[TypedFile]) -> list[str]:
         """Features of floats that the first rows show to have values. There is no more to learn."""
-        features = [name for name in self.columns if name not in (self.target, self.weight)]
         for own in files:
-            floats = [*own.file.float_types(features)]
+            floats = [*own.file.float_types(self._features)]
             for frame in own.frames(floats) if floats else ():
                 return [column.name for column in frame if column.is_not_nan().any()]
         return []
@@ -157,24 +161,30 @@ def scan(
     memory: int | None = None,
     temp_dir: AnyPath | None = None,
     on_cluster: bool = False,
-    **reading: Any,
+    encoding: str = "utf-8",
+    separator: str | None = None,
+    header_row: int | None = None,
+    decimal: str | None = None,
+    date_order: str | None = None,
+    missing: Iterable[str | float] = (),
 ) -> Scan:
     """Parquet or CSV files as a table that `fit` streams, so that it need not fit in memory.
 
     `paths` are files, folders or patterns. Every column but `target`, `weight` and those to `drop`
     is a feature. Bins beyond `memory` bytes (by default half of what is free) are mapped from
-    `temp_dir`. The other keywords are the command line's options for text files: `text`, `number`,
-    `encoding`, `separator`, `header_row`, `decimal`, `date_order` and `missing`.
-    With `on_cluster`, the workers of the active Dask cluster share out the files.
+    `temp_dir`. With `on_cluster`, the workers of the active Dask cluster share out the files.
+    The columns in `text` are categories, and those in `number` numbers, whatever they look like.
+    The keywords from `encoding` on are the command line's options for text files.
     """
-    drop, text, number, missing = map(_names, (drop, text, number, reading.pop("missing", ())))
+    drop, text, number, missing = map(_words, (drop, text, number, missing))
     if not isinstance(target, str) or not isinstance(weight, str | None):
         raise TypeError("target and weight must each be the name of a column in the files.")
     if memory is not None and not (isinstance(memory, int | float) and memory >= 0):
         raise ValueError(f"memory must be a number of bytes, such as 4e9, not {memory!r}.")
     if temp_dir is not None and not Path(temp_dir).is_dir():
         raise ValueError(f"temp_dir must be a folder that exists, and {temp_dir} is not.")
-    files, options = list_files(paths), ReadOptions(missing=missing, **reading)
+    options = ReadOptions(encoding, separator, header_row, decimal, date_order, missing)
+    files = list_files(paths)
     try:
         first = TableFile(files[0].path, options, [target], has_keys=files[0].has_keys)
     except ValueError as error:
@@ -186,8 +196,9 @@ def scan(
     return source.for_cluster() if on_cluster else source
 
 
-def _names(given: Iterable[str]) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(given)
+def _words(given: Any) -> tuple[str, ...]:
+    is_many = isinstance(given, Iterable) and not isinstance(given, str)
+    return tuple(map(str, given if is_many else [given]))
 
 
 def choose_columns(
