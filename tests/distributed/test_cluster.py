@@ -312,12 +312,6 @@ def test_a_fit_outlives_killed_workers(client, tmp_path):
     assert len(file.read_bytes().split()) == 12  # no tree was searched for twice
 
 
-def test_rows_that_are_lost_for_good_give_an_error(client):
-    rows = dd.from_delayed(client.scatter([X[:1000], X[1000:2000], X[2000:]]), meta=X[:0])
-    with pytest.raises(ConnectionError, match="rows were lost"):
-        regressor(callbacks=[killing(client, {2: 0}, [])]).fit(rows.persist(), y)
-
-
 def test_rows_that_no_worker_may_take_give_an_error(cluster):
     rows = cluster.persist(da.ones((9, 2)), workers=["a worker that has gone"])
     with (
@@ -325,3 +319,15 @@ def test_rows_that_no_worker_may_take_give_an_error(cluster):
         pytest.raises(ConnectionError, match="no worker has taken up the rows"),
     ):
         regressor().fit(rows, np.arange(9))
+
+
+def test_rows_that_are_lost_for_good_give_an_error(cluster):
+    cluster.wait_for_workers(N_WORKERS, timeout=60)
+    rows = dd.from_delayed(cluster.scatter([X[:1000], X[1000:]]), meta=X[:0])
+
+    def kill_all(progress):
+        for process in cluster.run(os.getpid).values():
+            os.kill(process, 9)
+
+    with pytest.raises(ConnectionError, match="rows were lost"):
+        regressor(callbacks=[kill_all]).fit(rows, y)
