@@ -11,7 +11,7 @@ from benchmarks.libraries import CatBoost, LightGBM, Settings, Stagewise
 from benchmarks.markdown import print_row, print_table_head
 from benchmarks.measure import added_peak_bytes, best_time, in_fresh_process, let_threads_rest
 from benchmarks.options import Options
-from stagewise.data.tables import take_rows
+from stagewise.data.containers import take_rows
 
 PEERS = ["CatBoost", "ChimeraBoost", "LightGBM", "XGBoost"]
 # Test losses at the defaults of CatBoost 1.2.10, ChimeraBoost 0.34, LightGBM 4.7 and XGBoost 3.4.1,

@@ -12,9 +12,9 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from stagewise.data.columns import Column
+from stagewise.data.containers import check_same_order, count_rows, take_rows
 from stagewise.data.roles import column_groups, column_order, column_values
 from stagewise.data.schema import Schema
-from stagewise.data.tables import check_same_order, count_rows, take_rows
 
 nan = np.nan
 PARIS = ZoneInfo("Europe/Paris")

@@ -1,12 +1,12 @@
 """Internal splits of the rows, which respect classes, groups and time.
 
-- With `classes`, each part has about the same mix of classes, and every class has a training row.
+- With `classes`, each side has about the same mix of classes, and every class has a training row.
   So the only row of a class is never validated.
 - With `groups`, no group has rows on both sides of a split.
 - With `times`, every training row is earlier than every validation row. Time then decides alone:
-  the parts are not stratified.
+  the sides are not stratified.
 - With groups and times, a group that spans the cut goes to one side, and its rows on the other
-  side of the cut are in neither part.
+  side of the cut are in neither.
 
 Given a `spread`, each process gets its own rows of the split that one process would make.
 """
@@ -96,7 +96,7 @@ def validated_once(splits: Sequence[Split]) -> tuple[Rows, NDArray[np.intp]]:
 
 
 class _Units:
-    """What is dealt to the parts whole: the single rows, or the groups, which all processes know.
+    """What is dealt to the folds whole: the single rows, or the groups, which all processes know.
 
     `places` are in the order of dealing: shuffled, then sorted so that like units are adjacent.
     A unit that alone holds a class is not dealt, and has a negative place.

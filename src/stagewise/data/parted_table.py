@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from stagewise.data.cells import Cells, Coded, Numbers, Times
 from stagewise.data.columns import Column
+from stagewise.data.containers import check_same_order
 from stagewise.data.joining import Outline, join, merge_outlines, outline
 from stagewise.data.names import check_unique
 from stagewise.data.parts import Part, Parts
 from stagewise.data.spread import ALONE, Spread
-from stagewise.data.tables import Table, check_same_order, naming
+from stagewise.data.tables import Table, naming
 from stagewise.data.targets import ReadColumns, read_columns
 from stagewise.data.unread import Stretch, Unread
 

@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from stagewise.data.cells import Coded, find_gaps
 from stagewise.data.column_records import column_from_dict, column_to_dict, require
 from stagewise.data.columns import Column, to_floats
+from stagewise.data.containers import count_rows
 from stagewise.data.features import Features
 from stagewise.data.inference import has_long_integers, learn_column
 from stagewise.data.limits import MAX_COLUMNS, MAX_ROWS
 from stagewise.data.names import ColumnKey, absent_columns, check_unique, find_column
-from stagewise.data.tables import Table, as_table, count_rows
+from stagewise.data.tables import Table, as_table
 
 _FEW_ROWS = 48  # a frame's column costs 30 to 100 µs to take out, and a cell 0.5 to 4 µs to encode
 

@@ -15,12 +15,13 @@ from scipy import sparse
 from stagewise.data.cells import Cells, Coded, Numbers, Times, find_gaps
 from stagewise.data.column_records import is_json_scalar, require
 from stagewise.data.columns import Column
+from stagewise.data.containers import to_array
 from stagewise.data.distinct import look_up
 from stagewise.data.faults import Faults, faults
 from stagewise.data.joining import shared
 from stagewise.data.limits import MAX_CLASSES
 from stagewise.data.spread import ALONE, Spread
-from stagewise.data.tables import Table, naming, read_vector, to_array
+from stagewise.data.tables import Table, naming, read_vector
 from stagewise.data.values import as_level, as_number
 
 _LABEL_DTYPE = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|str|object")

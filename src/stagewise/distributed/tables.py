@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from distributed import Future, futures_of
 
+from stagewise.data.containers import count_rows, is_dask
 from stagewise.data.parts import Batch, MemoryPart, Parts, UnreadTable
 from stagewise.data.spread import Collective
-from stagewise.data.tables import count_rows, is_dask
 from stagewise.distributed.shares import Shares
 from stagewise.distributed.task import Opener
 from stagewise.distributed.watch import LostWorkerError, Watch

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from stagewise.boost.dataset import Dataset, gathered_features
 from stagewise.boost.splits import Split, holdout
 from stagewise.data.binning import MAX_BINS
+from stagewise.data.containers import count_rows, materialize
 from stagewise.data.features import Features
 from stagewise.data.shuffles import random_rows
-from stagewise.data.tables import count_rows, materialize
 from stagewise.estimators.checks import PROPER_SHARE
 from stagewise.estimators.small_runs import small_run
 from stagewise.losses.squared import SquaredError

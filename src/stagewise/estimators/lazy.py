@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 from sklearn.utils.validation import check_is_fitted
 
-from stagewise.data.tables import is_dask
+from stagewise.data.containers import is_dask
 from stagewise.extras import needs_extra
 
 Method = TypeVar("Method", bound=Callable[..., Any])

@@ -10,8 +10,8 @@ import sklearn  # its submodule `metrics` takes 0.4 s to load, which happens on 
 from numpy.typing import NDArray
 from sklearn.base import is_classifier
 
+from stagewise.data.containers import check_same_order, count_rows
 from stagewise.data.roles import column_groups, column_values
-from stagewise.data.tables import check_same_order, count_rows
 from stagewise.data.targets import Classes, read_numeric_target, read_weights
 from stagewise.estimators.refusals import refuse_dask
 from stagewise.estimators.scoring import rows_scoring

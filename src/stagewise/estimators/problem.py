@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.boost.dataset import Dataset
+from stagewise.data.containers import check_same_order
 from stagewise.data.crosses import Crosses
 from stagewise.data.features import Features
 from stagewise.data.parted_table import open_parts
@@ -16,7 +17,7 @@ from stagewise.data.schema import Schema, check_size, positions_of
 from stagewise.data.shifts import read_shifts, role_key
 from stagewise.data.spread import Spread
 from stagewise.data.sums import mean
-from stagewise.data.tables import Table, check_same_order
+from stagewise.data.tables import Table
 from stagewise.data.target_statistics import TargetStatistics, class_indicators
 from stagewise.data.targets import Classes, read_numeric_target, read_weights
 from stagewise.estimators.weighting import class_factors, weighty_rows

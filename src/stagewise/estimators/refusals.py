@@ -4,7 +4,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from stagewise.data.tables import is_dask
+from stagewise.data.containers import is_dask
 from stagewise.grow.tree import MAX_OBLIVIOUS_DEPTH
 
 # Each test sees the resolved parameters, `chosen` (those that the user set), and whether

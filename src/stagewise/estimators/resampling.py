@@ -8,8 +8,8 @@ from sklearn.base import clone, is_classifier
 from sklearn.utils import _safe_indexing
 
 from stagewise.boost.splits import Split, folds
+from stagewise.data.containers import count_rows, take_rows
 from stagewise.data.roles import column_groups, column_order
-from stagewise.data.tables import count_rows, take_rows
 from stagewise.data.targets import Classes
 from stagewise.estimators.metrics import Metric, evaluate
 

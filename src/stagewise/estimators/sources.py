@@ -3,8 +3,8 @@
 from contextlib import ExitStack
 from typing import Any
 
+from stagewise.data.containers import is_dask
 from stagewise.data.parts import UnreadTable
-from stagewise.data.tables import is_dask
 from stagewise.estimators.presets import PRESETS
 from stagewise.extras import needs_extra
 

@@ -14,10 +14,11 @@ from sklearn.utils.validation import check_is_fitted
 from stagewise.boost import splits
 from stagewise.boost.given_splits import checked_splits
 from stagewise.data.columns import Column
+from stagewise.data.containers import check_same_order, materialize, take_rows
 from stagewise.data.names import check_unique
 from stagewise.data.roles import column_groups, column_order
 from stagewise.data.schema import Schema, check_size
-from stagewise.data.tables import Table, check_same_order, materialize, take_rows
+from stagewise.data.tables import Table
 from stagewise.data.targets import Classes, read_numeric_target, read_weights
 from stagewise.estimators import persistence
 from stagewise.estimators import stacking_members as members

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from stagewise.data.tables import materialize
+from stagewise.data.containers import materialize
 
 
 def take_columns(X: Any, positions: Sequence[int]) -> Any:

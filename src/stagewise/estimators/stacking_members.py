@@ -9,8 +9,8 @@ from scipy.special import softmax
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.utils.validation import has_fit_parameter
 
+from stagewise.data.containers import take_rows
 from stagewise.data.faults import faults
-from stagewise.data.tables import take_rows
 from stagewise.data.targets import Classes
 
 Floats = NDArray[np.float64]

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.base import clone
 
 from stagewise.boost.splits import Split
-from stagewise.data.tables import check_same_order
+from stagewise.data.containers import check_same_order
 from stagewise.estimators.metrics import Metric, objective
 from stagewise.estimators.refusals import refuse_dask
 from stagewise.estimators.resampling import Sample

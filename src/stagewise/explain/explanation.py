@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.data.columns import Column
-from stagewise.data.tables import count_rows, materialize
+from stagewise.data.containers import count_rows, materialize
 from stagewise.explain.tour import Tour
 from stagewise.explain.tree_shap import EDGE_NANOSECONDS, add_shap_values
 from stagewise.extras import needs_extra

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from stagewise.data.columns import Column
+from stagewise.data.containers import count_rows, materialize
 from stagewise.data.crosses import Crosses
 from stagewise.data.features import Features
 from stagewise.data.schema import Schema
 from stagewise.data.shifts import read_shifts
-from stagewise.data.tables import count_rows, materialize
 from stagewise.data.target_statistics import TargetStatistics
 from stagewise.data.targets import Classes
 from stagewise.model.conditions import BLOCK_ROWS

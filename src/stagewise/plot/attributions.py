@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy.stats import rankdata
 
 from stagewise.data.columns import Column
-from stagewise.data.tables import count_rows, take_rows
+from stagewise.data.containers import count_rows, take_rows
 from stagewise.estimators.summary import figure
 from stagewise.explain.explanation import Explanation
 from stagewise.model.model import Model

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from numpy.typing import NDArray
 from sklearn.base import is_classifier
 
-from stagewise.data.tables import check_same_order
+from stagewise.data.containers import check_same_order
 from stagewise.data.targets import Classes, read_numeric_target, read_weights
 from stagewise.plot.canvas import BLUE, GREY, ORANGE, axes, label
 

@@ -12,7 +12,7 @@ from stagewise.losses.base import Loss
 from stagewise.runtime.threads import Team
 
 # A coarse grid needs no derivative, and leaves little room to fit noise.
-_PARTS = 5
+_STEPS = 5
 
 
 def best_shares(
@@ -30,6 +30,6 @@ def best_shares(
         rows.scores[:] = mixed(shares).T
         return loss.evaluate(rows)
 
-    counts = product(range(_PARTS + 1), repeat=len(raws))
-    shares = min((np.array(own) / _PARTS for own in counts if sum(own) == _PARTS), key=loss_of)
+    counts = product(range(_STEPS + 1), repeat=len(raws))
+    shares = min((np.array(own) / _STEPS for own in counts if sum(own) == _STEPS), key=loss_of)
     return shares, mixed(shares), loss_of(shares)
