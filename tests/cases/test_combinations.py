@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone
 from sklearn.model_selection import KFold
 
 import stagewise as sw
@@ -155,8 +155,8 @@ def is_fitted(case):
 
 def loss_of_predictions(model, case, is_held):
     """What the loss is when the finished model reads the rows as it would any others."""
-    chosen, ranks = model._chosen_parameters(), isinstance(model, sw.BoostingRanker)
-    problem = read_problem(case.train, case.validation, chosen, is_classifier(model), ranks)
+    chosen = model._chosen_parameters()
+    problem = read_problem(case.train, case.validation, chosen, model._task)
     loss = make_loss(model._task, chosen, problem)[1]
     data, (X, _, weight) = (
         (problem.validation, case.validation) if is_held else (problem.train, case.train)

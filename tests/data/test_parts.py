@@ -68,14 +68,14 @@ def assert_same_rows(data, whole, rows):
         assert own is None if every is None else np.array_equal(own, every[rows])
 
 
-def assert_read_alike(train, layout, chosen, *task, pieces=None, validation=NONE):
-    whole = read_problem(train, validation, chosen, *task)
+def assert_read_alike(train, layout, chosen, task, pieces=None, validation=NONE):
+    whole = read_problem(train, validation, chosen, task)
     pieces = pieces or list(zip(*(cut(own, layout[0]) for own in train), strict=True))
     held = list(zip(*(cut(own, layout[0]) for own in validation), strict=True))
 
     def read(spread, rows):
         given = NONE if validation is NONE else as_parts(held, spread)
-        problem = read_problem(as_parts(pieces, spread), given, chosen, *task)
+        problem = read_problem(as_parts(pieces, spread), given, chosen, task)
         assert problem.schema.to_dict() == whole.schema.to_dict()
         if whole.classes is not None:
             assert problem.classes.to_dict() == whole.classes.to_dict()
@@ -97,7 +97,7 @@ def test_columns_and_roles_are_those_of_one_frame(layout, library):
     y = np.random.default_rng(1).normal(size=(N, 2))
     chosen = {"exposure_column": "years", "group_column": "who", "time_column": "day"}
     chosen["categorical_features"] = [1]
-    assert_read_alike((X, y, None), layout, chosen, False, validation=(X[::-1], y, None))
+    assert_read_alike((X, y, None), layout, chosen, "regression", validation=(X[::-1], y, None))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -106,14 +106,14 @@ def test_rows_of_weight_zero_leave_no_trace_and_classes_may_be_sorted(layout):
     weight = np.random.default_rng(1).uniform(size=N) * (np.arange(N) % 7 > 0)
     weight[400:] = 0
     chosen = {"class_weight": "balanced", "time_column": "written"}
-    assert_read_alike((table(), y, weight), layout, chosen, True)
+    assert_read_alike((table(), y, weight), layout, chosen, "classification")
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_matrix_and_a_ranker_s_groups(layout):
     X = table()[["who", "amount", "nothing"]].to_numpy()
     train = X, np.arange(N) % 3, None
-    assert_read_alike(train, layout, {"group_column": 0}, False, True, validation=train)
+    assert_read_alike(train, layout, {"group_column": 0}, "ranking", validation=train)
 
 
 @pytest.mark.parametrize("owners", [[0, 0, 0], [1, 0, 2]])
@@ -128,7 +128,7 @@ def test_parts_may_differ_in_types_and_in_the_order_of_columns(owners):
     targets = [[0, 1, 0], [1.0, 0.0, 2.0], [2, 2, 1]]
     pieces = [(pd.DataFrame(own), np.array(y)) for own, y in zip(frames, targets, strict=True)]
     train = X, np.concatenate(targets), None
-    assert_read_alike(train, ([3] * 3, owners), {}, True, pieces=pieces)
+    assert_read_alike(train, ([3] * 3, owners), {}, "classification", pieces=pieces)
 
 
 def spoil(values, cell):
@@ -156,13 +156,13 @@ def test_every_worker_tells_a_mistake_by_the_rows_of_the_whole_table(changes, ch
     X = table()[["price", "years", "who"]].assign(**{"y": ONES, "weight": ONES} | changes)
     train = X[["price", "years", "who"]], X["y"], X["weight"]
     with pytest.raises(ValueError, match=r"\.$") as expected:
-        read_problem(train, NONE, chosen, False)
+        read_problem(train, NONE, chosen, "regression")
     sizes, owners = LAYOUTS[-1]
     pieces = list(zip(*(cut(own, sizes) for own in train), strict=True))
 
     def read(spread, _):
         with pytest.raises(ValueError, match=r"\.$") as found:
-            read_problem(as_parts(pieces, spread), NONE, chosen, False)
+            read_problem(as_parts(pieces, spread), NONE, chosen, "regression")
         return str(found.value)
 
     assert on_workers(read, sizes, owners) == [str(expected.value)] * 3
@@ -180,7 +180,7 @@ def test_every_worker_refuses_parts_that_do_not_fit_together(second, message):
     def read(spread, _):
         parts = as_parts([({"a": [1], "b": [2]}, [1]), second], spread)
         with pytest.raises(ValueError, match=message):
-            read_problem(parts, NONE, {}, False)
+            read_problem(parts, NONE, {}, "regression")
 
     on_workers(read, [1, 1], [0, 1])
 
@@ -194,7 +194,7 @@ def test_edges_and_bins_of_some_rows_are_those_in_memory(layout, monkeypatch):
     pieces = list(zip(*(cut(own, layout[0]) for own in train), strict=True))
 
     def binned(train, rows):
-        data = read_problem(train, NONE, {}, False).with_crosses(crosses).train
+        data = read_problem(train, NONE, {}, "regression").with_crosses(crosses).train
         data = data.take(np.flatnonzero(rows % 5).astype(np.int32))
         found = edges.find_edges(data.features, data.rows, data.n_levels, 16, 1, spread=data.spread)
         binning, values = Binning(found, data.n_levels), np.empty((len(found), 0))

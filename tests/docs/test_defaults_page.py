@@ -20,7 +20,7 @@ def plan(n_rows, n_classes=2, **chosen):
     chosen["preset"] = "auto"
     task = "regression" if "loss" in chosen else "classification"
     train = (*table(n_rows, n_classes), None)
-    problem = read_problem(train, (None,) * 3, chosen, task == "classification")
+    problem = read_problem(train, (None,) * 3, chosen, task)
     return Plan.make(problem, task, chosen, None)
 
 

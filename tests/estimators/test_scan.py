@@ -116,7 +116,7 @@ def write_texts(folder, *texts):
 
 def read(source, *place):
     with source.parts(*place) as parts:
-        problem = read_problem((parts, None, None), (None,) * 3, {}, False)
+        problem = read_problem((parts, None, None), (None,) * 3, {}, "regression")
         return problem.schema, np.hstack(problem.train.features.take(slice(None)).blocks)
 
 
@@ -187,7 +187,7 @@ def test_what_cannot_work_from_files_is_refused_by_name(tmp_path):
 
 def test_a_file_that_changes_during_the_fit_is_noticed(tmp_path):
     with sw.scan(write_parts(tmp_path, "parquet"), target="y").parts() as parts:
-        problem = read_problem((parts, None, None), (None,) * 3, {}, False)
+        problem = read_problem((parts, None, None), (None,) * 3, {}, "regression")
         TABLE.write_parquet(tmp_path / "part-10.parquet")
         with pytest.raises(ValueError, match="changed while it was being read"):
             problem.train.features.column(0)

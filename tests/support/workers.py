@@ -8,7 +8,6 @@ from dataclasses import replace
 from functools import reduce
 
 import numpy as np
-from sklearn.base import is_classifier
 
 from stagewise.data.spread import Collective, Spread
 from stagewise.estimators.plan import Plan
@@ -90,13 +89,7 @@ def fit_on_workers(
 ):
     """Each worker's `Outcome`, for a problem that is read here and then dealt out."""
     chosen, task = estimator._chosen_parameters(), estimator._task
-    problem = read_problem(
-        (X, y, sample_weight),
-        validation,
-        chosen,
-        is_classifier(estimator),
-        task == "ranking",
-    )
+    problem = read_problem((X, y, sample_weight), validation, chosen, task)
 
     def fit(spread, rows):
         roles = {name: getattr(problem, name) for name in ("groups", "times")}

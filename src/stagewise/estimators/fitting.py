@@ -7,7 +7,7 @@ from typing import Any
 
 from stagewise.boost.journal import Journal
 from stagewise.boost.monitor import Callback
-from stagewise.estimators.devices import read_any_problem
+from stagewise.estimators.gpu_input import read_any_problem
 from stagewise.estimators.plan import Plan
 from stagewise.estimators.sources import cluster_tables, open_sources
 from stagewise.estimators.training import Outcome
@@ -52,7 +52,6 @@ class Fit:
         chosen, model = self.chosen, self.earlier.model if self.earlier else None
         with ExitStack() as stack:
             train, validation = open_sources(*given, chosen, stack)
-            has_classes, ranks = self.task == "classification", self.task == "ranking"
-            problem = read_any_problem(train, validation, chosen, has_classes, ranks, model)
+            problem = read_any_problem(train, validation, chosen, self.task, model)
             plan = Plan.make(problem, self.task, chosen, self.earlier)
             return plan.carry_out(callbacks, stack.enter_context(Team(n_threads)), journal)

@@ -21,6 +21,7 @@ from stagewise.estimators.presets import PRESETS
 from stagewise.estimators.problem import read_problem, target_name
 from stagewise.estimators.progress import progress_bar
 from stagewise.estimators.refusals import refuse_conflicts, refuse_dask
+from stagewise.losses.base import Task
 from stagewise.runtime.threads import thread_count
 
 # Without a limit on leaves, leaf-wise growth gives the same tree as depth-wise growth.
@@ -41,7 +42,8 @@ class _Forest(TreeParameters, FittedTrees):
                 "growth='oblivious' is for boosting: each node of a forest draws its own columns. "
                 "Use 'depthwise' or 'leafwise'."
             )
-        problem = read_problem((X, y, sample_weight), (None,) * 3, chosen, is_classifier(self))
+        task: Task = "classification" if is_classifier(self) else "regression"
+        problem = read_problem((X, y, sample_weight), (None,) * 3, chosen, task)
         parameters = _DEFAULTS | chosen
         refuse_conflicts(parameters, chosen, False, problem.train.features.is_sparse)
         statistics, data, _ = encode_categories(problem, None, parameters)

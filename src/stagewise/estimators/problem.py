@@ -21,6 +21,7 @@ from stagewise.data.tables import Table
 from stagewise.data.target_statistics import TargetStatistics, class_indicators
 from stagewise.data.targets import Classes, read_numeric_target, read_weights
 from stagewise.estimators.weighting import class_factors, weighty_rows
+from stagewise.losses.base import Task
 from stagewise.model.model import Model
 from stagewise.model.trees import Trees
 
@@ -95,21 +96,21 @@ def read_problem(
     train: tuple[Any, Any, Any],
     validation: tuple[Any, Any, Any],
     chosen: dict[str, Any],
-    has_classes: bool,
-    ranks: bool = False,
+    task: Task,
     earlier: Model | None = None,
 ) -> Problem:
     """`train` and `validation` are each X, y and the weights, or `Parts` in place of X.
 
     With an `earlier` model, they are read by its schema and classes.
     """
+    ranks = task == "ranking"
     if ranks and "group_column" not in chosen:
         raise ValueError("Ranking needs group_column: the column of X that names each row's query.")
     X, y, weight = _aligned(*train, "y", "sample_weight")
     classes, spread = None if earlier is None else earlier.classes, X.spread
     if classes is not None:
         target = classes.encode(y, X.n_rows, "y", spread)
-    elif has_classes:
+    elif task == "classification":
         classes, target = Classes.learn(y, X.n_rows, spread)
     else:
         target = read_numeric_target(y, X.n_rows, allow_2d=not ranks, spread=spread)
