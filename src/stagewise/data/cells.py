@@ -93,14 +93,16 @@ def from_array(values: NDArray[Any], declared: str = "") -> Cells:
 def from_objects(objects: list[Any], declared: str = "") -> Cells:
     if set(map(type, objects)) <= {float, np.float64, type(None)}:
         return Numbers(np.array(objects, dtype=np.float64))
-    positions: dict[Any, int]
     try:
-        positions = dict.fromkeys(objects, 0)
+        distinct = [*dict.fromkeys(objects)]
     except TypeError:
         return from_objects([plain(value) for value in objects], declared)
-    positions = dict(zip(positions, range(len(positions)), strict=True))
-    codes = np.fromiter(map(positions.__getitem__, objects), np.intp, len(objects))
-    return coded(codes, list(positions), declared)
+    return coded(positions_in(distinct, objects), distinct, declared)
+
+
+def positions_in(distinct: list[Any], objects: list[Any]) -> NDArray[np.intp]:
+    positions = dict(zip(distinct, range(len(distinct)), strict=True))
+    return np.fromiter(map(positions.__getitem__, objects), np.intp, len(objects))
 
 
 def to_coded(cells: Cells) -> Coded:

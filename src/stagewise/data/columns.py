@@ -42,8 +42,9 @@ class Column:
 
     def encode(self, cells: Cells) -> list[NDArray[Any]]:
         if self.kind == "category":
-            cells = to_coded(cells)
-            return [look_up(np.array([*map(self.code, cells.values)], np.float32), cells.codes)]
+            cells, known = to_coded(cells), self.codes
+            codes = [known[value] if value in known else self.code(value) for value in cells.values]
+            return [look_up(np.array(codes, np.float32), cells.codes)]
         if self.kind == "empty":
             return [np.full(len(find_gaps(cells)), np.nan, np.float32)]
         if isinstance(cells, Numbers) and self.kind == "number":

@@ -6,12 +6,21 @@ import narwhals as nw
 import numpy as np
 from narwhals.dependencies import get_polars, is_pandas_series
 
-from stagewise.data.cells import Cells, Numbers, coded, from_array, from_objects, from_ticks
+from stagewise.data.cells import (
+    Cells,
+    Numbers,
+    coded,
+    from_array,
+    from_objects,
+    from_ticks,
+    positions_in,
+)
 from stagewise.data.distinct import factorize
 
 # Polars takes 30 µs to start filling gaps, and is then 2 ns a row faster than in converting them.
 _ROWS_WORTH_FILLING = 15_000
 _FEW_LEVELS = 100  # which are read faster one by one
+_LISTED_ROWS = 300  # so few texts are in a list before polars has started on their codes
 
 
 def from_series(native: Any) -> Cells:
@@ -58,22 +67,26 @@ def _from_polars_text(series: Any, dtype: Any, n_gaps: int) -> Cells:
     import polars as pl
 
     declared = "" if isinstance(dtype, pl.String) else "category"
+    if len(series) <= _LISTED_ROWS:
+        texts = series.to_list()
+        distinct = [*dict.fromkeys(texts)]
+        return coded(positions_in(distinct, texts), distinct, declared)
     if not declared:
         series = series.cast(dtype := pl.Categorical(pl.Categories.random()))
     physical = series.to_physical()
     physical_type = physical.dtype
     if n_gaps:
         physical = physical.cast(pl.Int32).fill_null(-1)
+    levels = dtype.categories
+    if isinstance(levels, pl.Series) and len(levels) <= len(series):
+        return coded(physical.to_numpy(), levels.to_list(), declared)
     # Polars shares one list of levels between columns, so only the used ones are read.
     used, codes, counts = factorize(physical.to_numpy())
     if n_gaps:
         used, counts = used[1:], np.roll(counts, -1)
         codes -= 1
-    levels = dtype.categories
     if isinstance(levels, pl.Categories) and len(used) <= _FEW_LEVELS:
         distinct = [levels[at] for at in used.tolist()]
-    elif isinstance(levels, pl.Series):
-        distinct = levels[used].to_list()
     else:
         distinct = pl.Series(used).cast(physical_type).cat.to(dtype).to_list()
     cells = coded(codes, distinct, declared)
