@@ -55,16 +55,34 @@ class Conditions(Struct):
         self._set_tables(values[keys % stride], counts)
 
         above = (key_rank + 2 * place + 4) * MASK_BYTES
-        n_numeric, n_categorical = np.count_nonzero(numeric), np.count_nonzero(categorical)
-        self.terms = above[n_numeric:].astype(np.int32)
-        self.term_start = starts_of(np.bincount(owner, minlength=n_categorical))
-        self.n_bytes = int(self.first_mask[-1]) + int(n_categorical) * MASK_BYTES
+        n_numeric = np.count_nonzero(numeric)
+        own_mask = self._set_terms(above[n_numeric:], owner, feature[categorical])
+        self.n_bytes = int(self.first_mask[-1]) + (len(self.term_start) - 1) * MASK_BYTES
         self.pairs = np.empty((2, len(nodes)), np.int64)
         self.pairs[:, numeric] = above[:n_numeric], self.first_mask[place[:n_numeric]]
-        self.pairs[0, categorical] = np.arange(self.first_mask[-1], self.n_bytes, MASK_BYTES)
+        self.pairs[0, categorical] = self.first_mask[-1] + own_mask * MASK_BYTES
         self.pairs[1, categorical] = ALL_ROWS
         self.gaps = self.pairs[1].astype(np.int32)  # of a numeric split's feature
         self.pairs[1, missing_left] = NO_ROWS
+
+    def _set_terms(self, terms: I64, owner: I64, feature: I32) -> NDArray[np.int64]:
+        """Returns the number of each categorical split's mask, which equal splits share.
+
+        In order of feature and length, terms are read from the nearest cache, by loops whose ends
+        the processor foresees.
+        """
+        n_splits = len(feature)
+        sizes = np.bincount(owner, minlength=n_splits)
+        order = np.lexsort((np.bincount(owner, np.sqrt(terms), n_splits), sizes, feature))
+        terms, sizes = terms[take_ranges(starts_of(sizes), order)[1]], sizes[order]
+        is_new = np.diff(sizes, prepend=-1) != 0
+        differs = terms != terms[np.arange(len(terms)) - sizes.repeat(sizes)]
+        is_new[np.arange(n_splits).repeat(sizes)[differs]] = True
+        self.terms = terms[is_new.repeat(sizes)].astype(np.int32)
+        self.term_start = starts_of(sizes[is_new])
+        numbers = np.empty(n_splits, np.int64)
+        numbers[order] = np.cumsum(is_new) - 1
+        return numbers
 
     def _set_tables(self, edges: NDArray[np.float64], counts: NDArray[np.int64]) -> None:
         """Tier 0 holds the thresholds, and each next one the last of every full group below."""

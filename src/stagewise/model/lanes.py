@@ -9,7 +9,7 @@ from stagewise.runtime.structs import Struct
 from stagewise.runtime.threads import Team, run_lanes
 from stagewise.runtime.vectors import minimum
 
-_LANE_NANOSECONDS = 200_000  # starting and joining a thread took 190 µs
+_LANE_NANOSECONDS = 300_000  # a thread takes 200 µs to start and join, and its caches are cold
 
 
 def lanes_for(nanoseconds: float, n_threads: int) -> int:
