@@ -18,9 +18,9 @@ _SCALARS = frozenset({str, int, float, bool, type(None)})
 _NUMBER_DTYPE = re.compile(r"\|b1|[<|][iuf][1248]")
 
 
-def encode(document: Any, describe: Describe) -> list[bytes]:
+def encode(document: Any, describe: Describe) -> list[memoryview]:
     """`describe` gives the kind and the state of each value that is not plain."""
-    arrays: list[bytes] = []
+    arrays: list[memoryview] = []
 
     def to_json(value: Any) -> Any:
         if isinstance(value, np.generic):
@@ -37,7 +37,7 @@ def encode(document: Any, describe: Describe) -> list[bytes]:
             return {"dict": [[to_json(key), to_json(item)] for key, item in value.items()]}
         if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
             dtype = value.dtype.newbyteorder("<")
-            arrays.append(value.astype(dtype, copy=False).tobytes())
+            arrays.append(value.astype(dtype, copy=False).ravel().view(np.uint8).data)
             return {"array": [len(arrays) - 1, dtype.str, value.shape]}
         if isinstance(value, np.ndarray):
             return {"objects": to_json(value.tolist())}
@@ -45,7 +45,7 @@ def encode(document: Any, describe: Describe) -> list[bytes]:
         return {kind: to_json(state)}
 
     text = json.dumps(to_json(document), separators=(",", ":"))
-    return [text.encode(), *arrays]
+    return [memoryview(text.encode()), *arrays]
 
 
 def decode(sections: Sequence[memoryview], builders: Builders) -> Any:
