@@ -40,6 +40,7 @@ class Tour(Struct):
     n_points: I64
     points: F64
     point_weights: F64
+    stray_ratios: F64  # g(t) at each point, for a row that does not follow a feature
 
     def __init__(self, trees: Trees, paths: Paths) -> None:
         shape, is_leaf, tree = outline(trees), trees.feature == LEAF, trees.tree_of_node()
@@ -64,6 +65,7 @@ class Tour(Struct):
         # Gauss's rule with n points is exact up to degree 2n - 1.
         counts, rule = np.unique(np.append(self.n_points, 1), return_inverse=True)
         self.points, self.point_weights = np.hstack([*map(roots_sh_legendre, counts)])
+        self.stray_ratios = 1 / (self.points - 1)
         self.point_start, self.most_points = starts_of(counts)[rule], int(counts[-1])
 
         leaves = self.edges[self.edges["leaf"] >= 0]

@@ -49,6 +49,7 @@ class _Batch(Struct):
     slots: F64
     stack: I64
     products: F64
+    inverses: F64
     credits: F64
 
 
@@ -80,6 +81,7 @@ def add_shap_values(
         slots=scratch(2 * len(paths.used)),
         stack=scratch(3 * n_levels // block + 1, np.int64),
         products=scratch(2 * n_levels * tour.most_points),
+        inverses=scratch(n_levels * tour.most_points // block + 2),
         credits=scratch(len(paths.base) * len(paths.used)),
     )
     run_batch(_explain_few_rows if block == _FEW_ROWS else _explain_many_rows, batch, n_lanes)
@@ -119,14 +121,18 @@ def _explain_tree(
     level = n_points * block
     products = batch.products[lane * len(batch.products) // batch.n_lanes :]
     sums = products[n_levels * level :]
+    # 1 / f(t) for o = 1, by depth and point: dividing anew would take longer than all the rest.
+    inverses = batch.inverses[lane * len(batch.inverses) // batch.n_lanes :]
+    stray_ratios = tour.stray_ratios[tour.point_start[tree] :]
     path[0], following[0] = 0, (1 << block) - 1
     for point in range(n_points):
+        inverses[point] = 1.0
         store(products, point * block, splat(weights[point], np.float64, block))
         store(sums, point * block, splat(0.0, np.float64, block))
 
     for index in range(1, len(edges)):
         edge = edges[index]
-        depth, before = edge.depth, edges[path[edge.earlier]].cover
+        depth = edge.depth
         if edge.is_left:
             went_left[depth] = _rows_going_left(paths, edge.split, slots, block)
         path[depth] = index
@@ -138,7 +144,8 @@ def _explain_tree(
         value = paths.value[edge.leaf * paths.width + column] if edge.leaf >= 0 else 0.0
         for point in range(n_points):
             t, at = points[point], depth * level + point * block
-            scale = 1 / (before * (1 - t) + t)
+            scale = inverses[edge.earlier * n_points + point]
+            inverses[depth * n_points + point] = 1 / (edge.cover * (1 - t) + t)
             strayed = edge.cover * (1 - t) * scale
             factor = where(follows, strayed + t * scale, where(followed, strayed, edge.share))
             product = load(products, at - level, block) * factor
@@ -155,13 +162,13 @@ def _explain_tree(
             )
             if_follows = if_strays = splat(0.0, np.float64, block)
             for point in range(n_points):
-                t, at = points[point], closing * level + point * block
+                at = closing * level + point * block
                 below = load(sums, at, block)
                 store(sums, at - level, load(sums, at - level, block) + below)
-                old = (1 - before) / (before * (1 - t) + t)
-                new = (1 - edge.cover) / (edge.cover * (1 - t) + t)
+                old = (1 - before) * inverses[edge.earlier * n_points + point]
+                new = (1 - edge.cover) * inverses[closing * n_points + point]
                 if_follows = multiply_add(below, new - old, if_follows)
-                if_strays = multiply_add(below, 1 / (t - 1) - old, if_strays)
+                if_strays = multiply_add(below, stray_ratios[point] - old, if_strays)
             own = (paths.splits[edge.split].slot >> 1) * block
             credit = where(follows, if_follows, where(followed, if_strays, 0.0))
             store(credits, own, load(credits, own, block) + credit)
