@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.grow.cells import CellFormat, draw_cut, gradient_of, mass_of, may_be_leaf
+from stagewise.grow.cells import CellFormat, draw_cut, gradient_of, has_rows, mass_of, may_be_leaf
 from stagewise.grow.gain import shrink, split_gain, split_score
 from stagewise.grow.tree import BIN_SET_BYTES, NODE, Nodes
 from stagewise.model.trees import LEAF
@@ -25,6 +25,7 @@ from stagewise.runtime.vectors import (
     lowest_one,
     mask_bits,
     maximum,
+    minimum,
     multiply_add,
     reinterpret,
     splat,
@@ -87,6 +88,14 @@ def score_parent(scanner: Scanner, totals: I64, stride: int) -> None:
     scanner.parent_score = square / (mass + cell_format.l2)
 
 
+@inline
+def _is_too_light(scanner: Scanner, mass: int) -> bool:
+    """Whether no side of this mass or less may be a leaf."""
+    cell_format = scanner.cell_format
+    lacks_rows = scanner.has_few_rows & (has_rows(cell_format, mass) == 0)
+    return (mass < cell_format.min_mass) | lacks_rows != 0
+
+
 @kernel
 def score_cuts(
     scanner: Scanner, cells: I64, n_cells: int, stride: int, missing_left: bool
@@ -102,14 +111,21 @@ def score_cuts(
     moved_mass = mass_of(cell_format, masses[0]) & moved
 
     # The left side only grows, so the valid cuts are one stretch.
+    low, high, step = 0, n_cells, 128 if n_cells > 64 else 0
+    while step >= LANES:  # skip most invalid ones with no branch to mispredict
+        up, down = minimum(low + step, n_cells - LANES), maximum(high - step, LANES)
+        before = mass_of(cell_format, masses[up - 1]) - moved_mass
+        after = total_mass + moved_mass - mass_of(cell_format, masses[down])
+        low = where(_is_too_light(scanner, before), up, low)
+        high, step = where(_is_too_light(scanner, after), down, high), step >> 1
     first = last = 0
-    for start in range(0, n_cells, LANES):
+    for start in range(low, n_cells, LANES):
         mass = mass_of(cell_format, load(masses, start, LANES))
         valid = mask_bits(may_be_leaf(cell_format, mass - moved_mass))
         if valid:
             first = maximum(start + lowest_one(valid), 1)
             break
-    for start in range(n_cells - LANES, (first - LANES) if first else n_cells, -LANES):
+    for start in range(high - LANES, (first - LANES) if first else n_cells, -LANES):
         mass = mass_of(cell_format, load(masses, start, LANES))
         valid = mask_bits(may_be_leaf(cell_format, total_mass + moved_mass - mass))
         if valid:
