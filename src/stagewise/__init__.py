@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from stagewise import plot as plot
     from stagewise.data.files.source import scan as scan
+    from stagewise.data.files.whole import read_table as read_table
     from stagewise.estimators.boosting import BoostingClassifier as BoostingClassifier
     from stagewise.estimators.boosting import BoostingRegressor as BoostingRegressor
     from stagewise.estimators.conversion import convert as convert
@@ -30,6 +31,7 @@ _MODULES = {
     "StackingRegressor": "estimators.stacking",
     "convert": "estimators.conversion",
     "load": "estimators.persistence",
+    "read_table": "data.files.whole",
     "scan": "data.files.source",
     "tune": "estimators.tuning",
 }

@@ -3,6 +3,7 @@
 import errno
 import gzip
 import os
+from datetime import date
 
 import numpy as np
 import polars as pl
@@ -256,3 +257,25 @@ def test_dates_in_one_file_and_numbers_in_another_are_refused(tmp_path, order):
         frame.write_parquet(tmp_path / f"{at}.parquet")
     with pytest.raises(ValueError, match=r"Column 'day' holds dates .* from .*1\.parquet on"):
         sw.BoostingRegressor().fit(sw.scan(tmp_path, "y"))
+
+
+def test_read_table_gives_the_rows_that_scan_fitted_on(tmp_path):
+    rows = (
+        f"{13 + n % 9}.04.2025;1.{n:03},5;00{n % 4};{n % 7}%;{n % 9 + n % 4}" for n in range(300)
+    )
+    (path := tmp_path / "sheet.csv").write_text("\n".join(["day;sum;code;rate;y", *rows]))
+    with pytest.warns(UserWarning, match="codes such as .* In Python, give number"):
+        frame = sw.read_table(path)
+    assert frame.row(1) == (date(2025, 4, 14), 1001.5, "001", 0.01, 2)
+    streamed = sw.BoostingRegressor(n_estimators=20).fit(sw.scan(path, "y", text="code"))
+    whole = sw.BoostingRegressor(n_estimators=20).fit(frame.drop("y"), frame["y"])
+    np.testing.assert_array_equal(streamed.predict(frame), whole.predict(frame))
+
+
+def test_read_table_takes_the_kinds_that_it_is_told_in_parquet_too(tmp_path):
+    path = tmp_path / "table.parquet"
+    pl.DataFrame({"code": [7, 8], "price": ["$1.50", "$2"]}).write_parquet(path)
+    frame = sw.read_table(path, text="code", number="price")
+    assert (frame.rows(), frame.dtypes[0]) == ([("7", 1.5), ("8", 2.0)], pl.Categorical)
+    with pytest.raises(TypeError, match=r"not a path .* stagewise\.read_table"):
+        sw.BoostingRegressor().fit(path, [0, 1])

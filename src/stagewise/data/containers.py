@@ -22,13 +22,13 @@ def materialize(X: Any) -> Any:
     if isinstance(X, UnreadTable):
         raise TypeError(
             "Files from scan serve only the fit of BoostingRegressor, BoostingClassifier and "
-            "BoostingRanker. Forests, stacks, tune and predict need a table in memory; the command "
-            "`stagewise predict` streams a file."
+            "BoostingRanker. Forests, stacks, tune and predict need a table in memory, as from "
+            "stagewise.read_table; the command `stagewise predict` streams files."
         )
     if isinstance(X, str | os.PathLike):
         raise TypeError(
             f"X must be an array or a table, not a path or text such as {str(X)[:80]!r}. Read the "
-            "file first, or fit on stagewise.scan(path, target=...)."
+            "file with stagewise.read_table, or fit on stagewise.scan(path, target=...)."
         )
     if isinstance(X, nw.DataFrame):
         X = X.to_native()

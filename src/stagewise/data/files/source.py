@@ -1,15 +1,14 @@
 """Files that stand for a table which need not fit in memory."""
 
-import re
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import polars as pl
 
+from stagewise.data.files.keywords import declared_kinds, naming_keywords, warn, words
 from stagewise.data.files.listing import AnyPath, Listed, list_files
 from stagewise.data.files.options import Kind, ReadOptions
 from stagewise.data.files.table import Columns, TableFile
@@ -17,18 +16,6 @@ from stagewise.data.files.typed import TypedFile, type_files
 from stagewise.data.parts import Batch, Part, Parts, UnreadTable
 from stagewise.data.scratch import Scratch
 from stagewise.data.spread import Collective
-
-_OPTION = re.compile(r"--(encoding|separator|header-row|decimal|date-order|missing|text|number)\b")
-
-
-def _warn(note: str) -> None:
-    warnings.warn(_in_python(note), stacklevel=1)
-
-
-def _in_python(message: str) -> str:
-    """The reader's messages name the command line's options."""
-    names = dict.fromkeys(name.replace("-", "_") for name in _OPTION.findall(message))
-    return f"{message} In scan, give {' or '.join(names)} as a keyword." if names else message
 
 
 class _Opened(NamedTuple):
@@ -48,7 +35,7 @@ class Scan(UnreadTable):
     temp_dir: Path | None = None
     memory: int | None = None
     on_cluster: bool = False
-    note: Callable[[str], None] = field(default=_warn, repr=False)
+    note: Callable[[str], None] = field(default=warn, repr=False)
     target_type: Any = field(default=None, repr=False)  # to which the target is cast
     opened: _Opened | None = field(default=None, repr=False)
 
@@ -79,7 +66,7 @@ class Scan(UnreadTable):
         places = range(len(self.files)) if places is None else sorted(places)
         collective = collective or Collective()
         with closing(Scratch(self.temp_dir, self.memory)) as scratch:
-            with self._advising():
+            with naming_keywords() if self.note is warn else nullcontext():
                 files = {place: self._open(self.files[place]) for place in places}
                 how = self.columns, self.reading, scratch, collective, self.note
                 typed = type_files(files, *how)
@@ -116,13 +103,6 @@ class Scan(UnreadTable):
                     "same columns, or drop that one."
                 )
         return file
-
-    @contextmanager
-    def _advising(self) -> Iterator[None]:
-        try:
-            yield
-        except ValueError as error:
-            raise ValueError(_in_python(str(error)) if self.note is _warn else error) from None
 
 
 @dataclass
@@ -176,7 +156,7 @@ def scan(
     The columns in `text` are categories, and those in `number` numbers, whatever they look like.
     The keywords from `encoding` on are the command line's options for text files.
     """
-    drop, text, number, missing = map(_words, (drop, text, number, missing))
+    drop, text, number, missing = map(words, (drop, text, number, missing))
     if not isinstance(target, str) or not isinstance(weight, str | None):
         raise TypeError("target and weight must each be the name of a column in the files.")
     if memory is not None and not (isinstance(memory, int | float) and memory >= 0):
@@ -185,20 +165,13 @@ def scan(
         raise ValueError(f"temp_dir must be a folder that exists, and {temp_dir} is not.")
     options = ReadOptions(encoding, separator, header_row, decimal, date_order, missing)
     files = list_files(paths)
-    try:
+    with naming_keywords():
         first = TableFile(files[0].path, options, [target], has_keys=files[0].has_keys)
-    except ValueError as error:
-        raise ValueError(_in_python(str(error))) from None
     target, weight = first.find(target), weight and first.find(weight)
     columns = choose_columns(first, target, weight, drop, text, number)
     folder = None if temp_dir is None else Path(temp_dir)
     source = Scan(files, columns, target, weight, options, drop, folder, memory)
     return source.for_cluster() if on_cluster else source
-
-
-def _words(given: Any) -> tuple[str, ...]:
-    is_many = isinstance(given, Iterable) and not isinstance(given, str)
-    return tuple(map(str, given if is_many else [given]))
 
 
 def choose_columns(
@@ -213,8 +186,7 @@ def choose_columns(
     left_out = {file.find(name) for name in drop}
     if target in left_out or target == weight:
         raise ValueError(f"'{target}' is the target, so it cannot be dropped or be the weight.")
-    kinds: dict[str, Kind | None] = {file.find(name): "number" for name in number}
-    kinds |= {file.find(name): "text" for name in text}
+    kinds = declared_kinds(file, text, number)
     features = {n: kinds.get(n) for n in file.names if n not in (target, weight, *left_out)}
     if not features:
         raise ValueError(f"{file.path}: No column is left to predict '{target}' from.")
