@@ -31,6 +31,8 @@ def materialize(X: Any) -> Any:
             "file with stagewise.read_table, or fit on stagewise.scan(path, target=...)."
         )
     if isinstance(X, nw.DataFrame):
+        if X.implementation.is_polars():
+            return X  # wrapping it again takes 15 µs
         X = X.to_native()
     if is_pandas_dataframe(X):
         return X

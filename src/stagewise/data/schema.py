@@ -148,6 +148,11 @@ class Schema:
         return np.repeat(np.arange(self.n_columns), widths)
 
     @cached_property
+    def first_features(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """The columns that have features, and the first feature of each."""
+        return np.unique(self.feature_sources, return_index=True)
+
+    @cached_property
     def n_levels(self) -> NDArray[np.intp]:
         """For each feature, its number of levels, or 0 if it is a number."""
         levels = np.zeros(self.n_columns, np.intp)

@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 from stagewise.data.columns import Column
 from stagewise.data.containers import count_rows, materialize
 from stagewise.explain.tour import Tour
-from stagewise.explain.tree_shap import EDGE_NANOSECONDS, add_shap_values
+from stagewise.explain.tree_shap import EDGE_NANOSECONDS, TreeShap
 from stagewise.extras import needs_extra
 from stagewise.model.inspection import to_frame
 from stagewise.model.model import Model
 
 # Python notices Ctrl-C only between calls of a kernel.
 _CALL_NANOSECONDS = 5e8
-_tours: "weakref.WeakKeyDictionary[Model, Tour]" = weakref.WeakKeyDictionary()
+_explainers: "weakref.WeakKeyDictionary[Model, TreeShap]" = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,13 +100,13 @@ class Explanation:
 
 
 def explain(model: Model, X: Any, n_threads: int = 1) -> Explanation:
-    if model not in _tours:
-        _tours[model] = Tour(model.trees, model.predictor.paths)
-    tour, schema, X = _tours[model], model.schema, materialize(X)
+    if model not in _explainers:
+        _explainers[model] = TreeShap(Tour(model.trees, model.predictor.paths), model.column_shares)
+    explainer, schema, X = _explainers[model], model.schema, materialize(X)
     n_rows, n_outputs = count_rows(X), model.trees.n_outputs
     values = np.zeros((n_rows, schema.n_columns, n_outputs))
     data = np.full((n_rows, schema.n_columns), np.nan)
-    positions, first_features = np.unique(schema.feature_sources, return_index=True)
+    positions, first_features = schema.first_features
     row_cost = (2 * model.trees.value.size + 1) * EDGE_NANOSECONDS
     step = max(256, int(_CALL_NANOSECONDS / row_cost)) * n_threads
 
@@ -114,15 +114,14 @@ def explain(model: Model, X: Any, n_threads: int = 1) -> Explanation:
         features = model.features(batch).dense()
         for start in range(0, features.n_rows, step):
             some = slice(start, start + step)
-            shap = values[rows][some]
-            add_shap_values(tour, features.take(some), model.column_shares, shap, n_threads)
+            explainer.add_values(features.take(some), values[rows][some], n_threads)
         data[rows, positions] = np.hstack(features.blocks)[:, first_features]
         for position, shift in model.shifts(batch).items():
             values[rows, position] += shift[:, None]
             data[rows, position] = np.exp(shift) if position == model.exposure_column else shift
 
     model.in_batches(X, explain_batch)
-    base_values = np.tile(tour.expected, (n_rows, 1))
+    base_values = explainer.tour.expected[None].repeat(n_rows, axis=0)
     if n_outputs == 1:
         values, base_values = values[:, :, 0], base_values[:, 0]
     classes = model.classes.values if model.classes and n_outputs > 1 else None

@@ -52,39 +52,62 @@ class _Batch(Struct):
     inverses: F64
     credits: F64
 
+    def __init__(self, tour: Tour, shares: sparse.csr_array, block: int, n_lanes: int) -> None:
+        paths, n_levels = tour.paths, tour.most_depth + 1
 
-def add_shap_values(
-    tour: Tour, features: Features, shares: sparse.csr_array, shap: NDArray[Any], n_threads: int
-) -> None:
-    """`shap` is (rows, columns, outputs), and `shares` is (features, columns)."""
-    paths, n_levels = tour.paths, tour.most_depth + 1
-    block = _FEW_ROWS if features.n_rows <= _FEW_ROWS else _MANY_ROWS
-    work = features.n_rows * len(tour.edges) * paths.width * EDGE_NANOSECONDS
-    n_lanes = min(lanes_for(work, n_threads), features.n_rows // block + 1)
+        def scratch(n_vectors: int, dtype: Any = np.float64) -> NDArray[Any]:
+            return aligned_zeros(n_lanes * n_vectors * block, dtype)
 
-    def scratch(n_vectors: int, dtype: Any = np.float64) -> NDArray[Any]:
-        return aligned_zeros(n_lanes * n_vectors * block, dtype)
+        super().__init__(
+            tour=tour,
+            next_row=np.zeros(1, np.int64),
+            n_lanes=n_lanes,
+            n_levels=n_levels,
+            share_start=shares.indptr.astype(np.int64),
+            share_column=shares.indices.astype(np.int64),
+            share=shares.data,
+            n_columns=shares.shape[1],
+            rows=scratch(1, np.int64),
+            values=scratch(1),
+            slots=scratch(2 * len(paths.used)),
+            stack=scratch(3 * n_levels // block + 1, np.int64),
+            products=scratch(2 * n_levels * tour.most_points),
+            inverses=scratch(n_levels * tour.most_points // block + 2),
+            credits=scratch(len(paths.base) * len(paths.used)),
+        )
 
-    batch = _Batch(
-        tour=tour,
-        reader=FeatureReader(features),
-        next_row=np.zeros(1, np.int64),
-        n_lanes=n_lanes,
-        n_levels=n_levels,
-        share_start=shares.indptr.astype(np.int64),
-        share_column=shares.indices.astype(np.int64),
-        share=shares.data,
-        n_columns=shap.shape[1],
-        shap=shap,
-        rows=scratch(1, np.int64),
-        values=scratch(1),
-        slots=scratch(2 * len(paths.used)),
-        stack=scratch(3 * n_levels // block + 1, np.int64),
-        products=scratch(2 * n_levels * tour.most_points),
-        inverses=scratch(n_levels * tour.most_points // block + 2),
-        credits=scratch(len(paths.base) * len(paths.used)),
-    )
-    run_batch(_explain_few_rows if block == _FEW_ROWS else _explain_many_rows, batch, n_lanes)
+
+class TreeShap:
+    """`shares`, of shape (features, columns), hands the features' values to the user's columns."""
+
+    def __init__(self, tour: Tour, shares: sparse.csr_array) -> None:
+        self.tour, self._shares = tour, shares
+        # Setting up a batch takes as long as explaining a few rows, so short ones are kept.
+        self._idle: list[tuple[_Batch, NDArray[np.float64]]] = []
+
+    def add_values(self, features: Features, shap: NDArray[Any], n_threads: int) -> None:
+        """`shap` is (rows, columns, outputs), and the features are dense."""
+        if features.n_rows <= _FEW_ROWS:
+            self._add_few(features, shap)
+            return
+        work = features.n_rows * len(self.tour.edges) * self.tour.paths.width * EDGE_NANOSECONDS
+        n_lanes = min(lanes_for(work, n_threads), features.n_rows // _MANY_ROWS + 1)
+        batch = _Batch(self.tour, self._shares, _MANY_ROWS, n_lanes)
+        batch.reader, batch.shap = FeatureReader(features), shap
+        run_batch(_explain_many_rows, batch, n_lanes)
+
+    def _add_few(self, features: Features, shap: NDArray[Any]) -> None:
+        try:
+            batch, rows = self._idle.pop()
+        except IndexError:
+            batch = _Batch(self.tour, self._shares, _FEW_ROWS, 1)
+            rows = np.zeros((_FEW_ROWS, features.n_features))
+            batch.reader = FeatureReader(Features([rows], _FEW_ROWS))
+        np.concatenate(features.blocks, axis=1, out=rows[: features.n_rows])
+        batch.shap, batch.reader.n_rows, batch.next_row[0] = shap, features.n_rows, 0
+        _explain_few_rows(batch, 0)
+        del vars(batch)["shap"]  # idle scratch keeps no caller's array alive
+        self._idle.append((batch, rows))
 
 
 @inline

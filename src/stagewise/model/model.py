@@ -27,6 +27,7 @@ from stagewise.runtime.threads import thread_count
 
 # A table becomes features in batches of this many cells, so that memory does not grow with it.
 _BATCH_CELLS = 1 << 22
+_FLOATS = frozenset({np.dtype(np.float32), np.dtype(np.float64)})
 _MAPPINGS = (dict, Mapping)  # the first is much quicker to check
 
 
@@ -106,6 +107,8 @@ class Model:
         )
 
     def features(self, X: Any) -> Features:
+        if self._is_plain(X):
+            return Features([X], len(X))
         if self.absent_is_gap and sparse.issparse(X):
             X = _with_gaps(X)
         # A fault is found again below, where its row is named.
@@ -118,10 +121,8 @@ class Model:
 
     def predict_raw(self, X: Any, n_jobs: int | None = 1) -> NDArray[np.float64]:
         """Of shape (rows, outputs)."""
-        if type(X) is np.ndarray and X.ndim == 2 and X.dtype.char in "fd":
-            n_rows, n_columns = X.shape
-            if n_columns == self._plain_width and n_rows <= self.predictor.most_short_rows:
-                return self.predictor.short_scores(X)
+        if self._is_plain(X) and len(X) <= self.predictor.most_short_rows:
+            return self.predictor.short_scores(X)
         X, n_threads = materialize(X), thread_count(n_jobs)
         scores = np.empty((count_rows(X), self.trees.n_outputs))
 
@@ -133,11 +134,14 @@ class Model:
         self.in_batches(X, predict, reads_entries=True)
         return scores
 
+    def _is_plain(self, X: Any) -> bool:
+        """Whether X is a matrix of floats that is all that the raw scores need."""
+        return type(X) is np.ndarray and X.shape[1:] == self._plain_row and X.dtype in _FLOATS
+
     @cached_property
-    def _plain_width(self) -> int | None:
-        """The number of columns, if a matrix of floats is all that the raw scores need."""
+    def _plain_row(self) -> tuple[int] | None:
         has_shifts = self.offset_column is not None or self.exposure_column is not None
-        return None if self.schema.special or self._derived or has_shifts else self.n_features
+        return None if self.schema.special or self._derived or has_shifts else (self.n_features,)
 
     def predict_row(self, row: Mapping[Any, Any]) -> NDArray[np.float64]:
         """The raw scores of one row, of shape (1, outputs)."""
@@ -231,7 +235,7 @@ class Model:
                 raise ValueError(f"Counting rows from row {start:,} of X: {error}") from error
 
     def _reads_in_place(self, X: Any) -> bool:
-        is_floats = isinstance(X, np.ndarray) and X.dtype in (np.float32, np.float64)
+        is_floats = isinstance(X, np.ndarray) and X.dtype in _FLOATS
         return is_floats and not self.schema.special and self.statistics is None
 
 
