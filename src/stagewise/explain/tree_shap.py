@@ -23,7 +23,7 @@ from stagewise.explain.tour import Tour
 from stagewise.model.lanes import claim_rows, lanes_for, run_batch
 from stagewise.model.walk import Paths, in_left_set
 from stagewise.model.walk_batch import read_slots
-from stagewise.runtime.kernels import inline, kernel
+from stagewise.runtime.kernels import Kernel, inline, kernel
 from stagewise.runtime.spans import F64, I64, aligned_zeros
 from stagewise.runtime.structs import Struct
 from stagewise.runtime.vector_memory import load, store
@@ -110,132 +110,124 @@ class TreeShap:
         self._idle.append((batch, rows))
 
 
-@inline
-def _is_set(bits: int, block: int) -> Lanes:
-    return (splat(1, np.int64, block) << lane_numbers(np.int64, block)) & bits != 0
+def _explaining_kernel(block: int) -> Kernel[Any, None]:
+    """For vectors of so many rows, which must be a constant."""
 
+    @inline
+    def is_set(bits: int) -> Lanes:
+        return (splat(1, np.int64, block) << lane_numbers(np.int64, block)) & bits != 0
 
-@inline
-def _rows_going_left(paths: Paths, index: int, slots: F64, block: int) -> int:
-    split = paths.splits[index]
-    if split.n_codes == 0:
-        return mask_bits(load(slots, split.slot * block, block) <= split.threshold)
-    bits = 0
-    for row in range(block):
-        bits |= in_left_set(paths.words, split, slots[split.slot * block + row]) << row
-    return bits
+    @inline
+    def rows_going_left(paths: Paths, index: int, slots: F64) -> int:
+        split = paths.splits[index]
+        if split.n_codes == 0:
+            return mask_bits(load(slots, split.slot * block, block) <= split.threshold)
+        bits = 0
+        for row in range(block):
+            bits |= in_left_set(paths.words, split, slots[split.slot * block + row]) << row
+        return bits
 
-
-@inline
-def _explain_tree(
-    batch: _Batch, lane: int, tree: int, column: int, credits: F64, block: int
-) -> None:
-    tour, paths, n_levels = batch.tour, batch.tour.paths, batch.n_levels
-    edges = tour.edges[tour.tree_start[tree] : tour.tree_start[tree + 1]]
-    n_points = tour.n_points[tree]
-    points, weights = (
-        tour.points[tour.point_start[tree] :],
-        tour.point_weights[tour.point_start[tree] :],
-    )
-    slots = batch.slots[lane * len(batch.slots) // batch.n_lanes :]
-    # For each depth: the edge, the rows with o = 1 for its feature, and those that went left.
-    path = batch.stack[lane * len(batch.stack) // batch.n_lanes :]
-    following, went_left = path[n_levels:], path[2 * n_levels :]
-    level = n_points * block
-    products = batch.products[lane * len(batch.products) // batch.n_lanes :]
-    sums = products[n_levels * level :]
-    # 1 / f(t) for o = 1, by depth and point: dividing anew would take longer than all the rest.
-    inverses = batch.inverses[lane * len(batch.inverses) // batch.n_lanes :]
-    stray_ratios = tour.stray_ratios[tour.point_start[tree] :]
-    path[0], following[0] = 0, (1 << block) - 1
-    for point in range(n_points):
-        inverses[point] = 1.0
-        store(products, point * block, splat(weights[point], np.float64, block))
-        store(sums, point * block, splat(0.0, np.float64, block))
-
-    for index in range(1, len(edges)):
-        edge = edges[index]
-        depth = edge.depth
-        if edge.is_left:
-            went_left[depth] = _rows_going_left(paths, edge.split, slots, block)
-        path[depth] = index
-        following[depth] = following[edge.earlier] & (went_left[depth] ^ (edge.is_left - 1))
-        followed, follows = (
-            _is_set(following[edge.earlier], block),
-            _is_set(following[depth], block),
+    @inline
+    def explain_tree(batch: _Batch, lane: int, tree: int, column: int, credits: F64) -> None:
+        tour, paths, n_levels = batch.tour, batch.tour.paths, batch.n_levels
+        edges = tour.edges[tour.tree_start[tree] : tour.tree_start[tree + 1]]
+        n_points = tour.n_points[tree]
+        points, weights = (
+            tour.points[tour.point_start[tree] :],
+            tour.point_weights[tour.point_start[tree] :],
         )
-        value = paths.value[edge.leaf * paths.width + column] if edge.leaf >= 0 else 0.0
+        slots = batch.slots[lane * len(batch.slots) // batch.n_lanes :]
+        # For each depth: the edge, the rows with o = 1 for its feature, and those that went left.
+        path = batch.stack[lane * len(batch.stack) // batch.n_lanes :]
+        following, went_left = path[n_levels:], path[2 * n_levels :]
+        level = n_points * block
+        products = batch.products[lane * len(batch.products) // batch.n_lanes :]
+        sums = products[n_levels * level :]
+        # 1 / f(t) for o = 1, by depth and point: dividing anew would take longer than all the rest.
+        inverses = batch.inverses[lane * len(batch.inverses) // batch.n_lanes :]
+        stray_ratios = tour.stray_ratios[tour.point_start[tree] :]
+        path[0], following[0] = 0, (1 << block) - 1
         for point in range(n_points):
-            t, at = points[point], depth * level + point * block
-            scale = inverses[edge.earlier * n_points + point]
-            inverses[depth * n_points + point] = 1 / (edge.cover * (1 - t) + t)
-            strayed = edge.cover * (1 - t) * scale
-            factor = where(follows, strayed + t * scale, where(followed, strayed, edge.share))
-            product = load(products, at - level, block) * factor
-            store(products, at, product)
-            store(sums, at, product * value)
+            inverses[point] = 1.0
+            store(products, point * block, splat(weights[point], np.float64, block))
+            store(sums, point * block, splat(0.0, np.float64, block))
 
-        next_depth = edges[index + 1].depth if index + 1 < len(edges) else 1
-        for closing in range(depth, next_depth - 1, -1):
-            edge = edges[path[closing]]
-            before = edges[path[edge.earlier]].cover
+        for index in range(1, len(edges)):
+            edge = edges[index]
+            depth = edge.depth
+            if edge.is_left:
+                went_left[depth] = rows_going_left(paths, edge.split, slots)
+            path[depth] = index
+            following[depth] = following[edge.earlier] & (went_left[depth] ^ (edge.is_left - 1))
             followed, follows = (
-                _is_set(following[edge.earlier], block),
-                _is_set(following[closing], block),
+                is_set(following[edge.earlier]),
+                is_set(following[depth]),
             )
-            if_follows = if_strays = splat(0.0, np.float64, block)
+            value = paths.value[edge.leaf * paths.width + column] if edge.leaf >= 0 else 0.0
             for point in range(n_points):
-                at = closing * level + point * block
-                below = load(sums, at, block)
-                store(sums, at - level, load(sums, at - level, block) + below)
-                old = (1 - before) * inverses[edge.earlier * n_points + point]
-                new = (1 - edge.cover) * inverses[closing * n_points + point]
-                if_follows = multiply_add(below, new - old, if_follows)
-                if_strays = multiply_add(below, stray_ratios[point] - old, if_strays)
-            own = (paths.splits[edge.split].slot >> 1) * block
-            credit = where(follows, if_follows, where(followed, if_strays, 0.0))
-            store(credits, own, load(credits, own, block) + credit)
+                t, at = points[point], depth * level + point * block
+                scale = inverses[edge.earlier * n_points + point]
+                inverses[depth * n_points + point] = 1 / (edge.cover * (1 - t) + t)
+                strayed = edge.cover * (1 - t) * scale
+                factor = where(follows, strayed + t * scale, where(followed, strayed, edge.share))
+                product = load(products, at - level, block) * factor
+                store(products, at, product)
+                store(sums, at, product * value)
+
+            next_depth = edges[index + 1].depth if index + 1 < len(edges) else 1
+            for closing in range(depth, next_depth - 1, -1):
+                edge = edges[path[closing]]
+                before = edges[path[edge.earlier]].cover
+                followed, follows = (
+                    is_set(following[edge.earlier]),
+                    is_set(following[closing]),
+                )
+                if_follows = if_strays = splat(0.0, np.float64, block)
+                for point in range(n_points):
+                    at = closing * level + point * block
+                    below = load(sums, at, block)
+                    store(sums, at - level, load(sums, at - level, block) + below)
+                    old = (1 - before) * inverses[edge.earlier * n_points + point]
+                    new = (1 - edge.cover) * inverses[closing * n_points + point]
+                    if_follows = multiply_add(below, new - old, if_follows)
+                    if_strays = multiply_add(below, stray_ratios[point] - old, if_strays)
+                own = (paths.splits[edge.split].slot >> 1) * block
+                credit = where(follows, if_follows, where(followed, if_strays, 0.0))
+                store(credits, own, load(credits, own, block) + credit)
+
+    @inline
+    def hand_out(batch: _Batch, credits: F64, start: int, n_rows: int) -> None:
+        """Add the features' credits to their columns, and clear them."""
+        n_used, n_outputs = len(batch.tour.paths.used), len(batch.tour.paths.base)
+        for output in range(n_outputs):
+            for place in range(n_used):
+                own = credits[(output * n_used + place) * block :]
+                starts = batch.share_start[batch.tour.paths.used[place] :]
+                for entry in range(starts[0], starts[1]):
+                    for row in range(n_rows):
+                        cell = (start + row) * batch.n_columns + batch.share_column[entry]
+                        batch.shap[cell * n_outputs + output] += batch.share[entry] * own[row]
+                store(own, 0, splat(0.0, np.float64, block))
+
+    @kernel
+    def explain_blocks(batch: _Batch, lane: int) -> None:
+        paths = batch.tour.paths
+        slots = batch.slots[lane * len(batch.slots) // batch.n_lanes :]
+        credits = batch.credits[lane * len(batch.credits) // batch.n_lanes :]
+        rows, values = batch.rows[lane * block :], batch.values[lane * block :]
+        while True:
+            start, n_rows = claim_rows(batch.next_row, block, batch.reader.n_rows)
+            if n_rows <= 0:
+                return
+            read_slots(batch.reader, paths.used, start, rows[:n_rows], values, slots, 1, block)
+            for tree in range(len(paths.roots)):
+                for column in range(paths.width):
+                    output = paths.tree_output[tree] + column
+                    own = credits[output * len(paths.used) * block :]
+                    explain_tree(batch, lane, tree, column, own)
+            hand_out(batch, credits, start, n_rows)
+
+    return explain_blocks
 
 
-@inline
-def _hand_out(batch: _Batch, credits: F64, start: int, n_rows: int, block: int) -> None:
-    """Add the features' credits to their columns, and clear them."""
-    n_used, n_outputs = len(batch.tour.paths.used), len(batch.tour.paths.base)
-    for output in range(n_outputs):
-        for place in range(n_used):
-            own = credits[(output * n_used + place) * block :]
-            starts = batch.share_start[batch.tour.paths.used[place] :]
-            for entry in range(starts[0], starts[1]):
-                for row in range(n_rows):
-                    cell = (start + row) * batch.n_columns + batch.share_column[entry]
-                    batch.shap[cell * n_outputs + output] += batch.share[entry] * own[row]
-            store(own, 0, splat(0.0, np.float64, block))
-
-
-@inline
-def _explain_blocks(batch: _Batch, lane: int, block: int) -> None:
-    paths = batch.tour.paths
-    slots = batch.slots[lane * len(batch.slots) // batch.n_lanes :]
-    credits = batch.credits[lane * len(batch.credits) // batch.n_lanes :]
-    rows, values = batch.rows[lane * block :], batch.values[lane * block :]
-    while True:
-        start, n_rows = claim_rows(batch.next_row, block, batch.reader.n_rows)
-        if n_rows <= 0:
-            return
-        read_slots(batch.reader, paths.used, start, rows[:n_rows], values, slots, 1, block)
-        for tree in range(len(paths.roots)):
-            for column in range(paths.width):
-                output = paths.tree_output[tree] + column
-                own = credits[output * len(paths.used) * block :]
-                _explain_tree(batch, lane, tree, column, own, block)
-        _hand_out(batch, credits, start, n_rows, block)
-
-
-@kernel
-def _explain_many_rows(batch: _Batch, lane: int) -> None:
-    _explain_blocks(batch, lane, _MANY_ROWS)
-
-
-@kernel
-def _explain_few_rows(batch: _Batch, lane: int) -> None:
-    _explain_blocks(batch, lane, _FEW_ROWS)
+_explain_few_rows, _explain_many_rows = map(_explaining_kernel, (_FEW_ROWS, _MANY_ROWS))
