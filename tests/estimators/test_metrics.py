@@ -95,3 +95,13 @@ def test_a_custom_loss_comes_first_so_that_tuning_minimises_it():
     assert (custom.value, custom.baseline) == pytest.approx(
         (3 * rmse.value**2, 3 * rmse.baseline**2)
     )
+
+
+@pytest.mark.parametrize("kind", [sw.BoostingClassifier, sw.BoostingRegressor, sw.ForestRegressor])
+def test_score_refuses_targets_in_another_order_as_fit_does(kind):
+    X = pd.DataFrame({"x": np.arange(100.0)})
+    y = (X["x"] > 30).astype(int)
+    model = kind(n_estimators=20).fit(X, y)
+    assert model.score(X, y) > 0.95
+    with pytest.raises(ValueError, match="same index in a different order"):
+        model.score(X, y[::-1])

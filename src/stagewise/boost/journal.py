@@ -68,8 +68,8 @@ class RunRecord:
         self._trees: dict[bytes, bytes] = {}
         for line in journal.read(name).split():
             with suppress(binascii.Error, zlib.error):
-                entry = zlib.decompress(base64.b64decode(line))
-                self._trees[entry[:_LABEL_BYTES]] = entry[_LABEL_BYTES:]
+                packed = zlib.decompress(base64.b64decode(line))
+                self._trees[packed[:_LABEL_BYTES]] = packed[_LABEL_BYTES:]
 
     def grow(
         self, finder: SplitFinder, n_levels: NDArray[Any], gradients: Gradients, key: int
@@ -86,8 +86,8 @@ class RunRecord:
         finder.grow(gradients, key)
         nodes = tree.nodes[: tree.n_nodes].view(np.uint8)
         bin_sets = tree.bin_sets[: tree.n_nodes * BIN_SET_BYTES * tree.has_categories]
-        entry = zlib.compress(b"".join([label.data, nodes.data, bin_sets.data]), 1)
-        self._journal.append(self._name, b"\n" + base64.b64encode(entry))
+        packed = zlib.compress(b"".join([label.data, nodes.data, bin_sets.data]), 1)
+        self._journal.append(self._name, b"\n" + base64.b64encode(packed))
 
 
 class _RecordedFinder:
@@ -109,13 +109,13 @@ def recorded(finder: SplitFinder, n_levels: NDArray[Any], record: RunRecord | No
     return finder if record is None else _RecordedFinder(finder, n_levels, record)
 
 
-def _restore(tree: GrowingTree, entry: bytes, n_levels: NDArray[Any]) -> bool:
-    n_nodes, rest = divmod(len(entry), NODE.itemsize + BIN_SET_BYTES * tree.has_categories)
+def _restore(tree: GrowingTree, packed: bytes, n_levels: NDArray[Any]) -> bool:
+    n_nodes, rest = divmod(len(packed), NODE.itemsize + BIN_SET_BYTES * tree.has_categories)
     if rest or n_nodes % 2 == 0 or n_nodes > len(tree.nodes):
         return False
-    if not _is_tree(np.frombuffer(entry, NODE, n_nodes), n_levels):
+    if not _is_tree(np.frombuffer(packed, NODE, n_nodes), n_levels):
         return False
-    nodes, bin_sets = np.split(np.frombuffer(entry, np.uint8), [n_nodes * NODE.itemsize])
+    nodes, bin_sets = np.split(np.frombuffer(packed, np.uint8), [n_nodes * NODE.itemsize])
     tree.nodes.view(np.uint8)[: len(nodes)], tree.bin_sets[: len(bin_sets)] = nodes, bin_sets
     tree.n_nodes = n_nodes
     return True

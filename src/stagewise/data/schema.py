@@ -176,12 +176,12 @@ class Schema:
             require(are_text and len(set(names)) == len(names) == n_columns, "names are wrong")
         require(isinstance(record["special"], list), "columns are not a list")
         unlearned, special = cls(n_columns, names, named, {}), {}
-        for entry in record["special"]:
-            require(isinstance(entry, list) and len(entry) == 2, "columns are malformed")
-            position = entry[0]
+        for pair in record["special"]:
+            require(isinstance(pair, list) and len(pair) == 2, "columns are malformed")
+            position = pair[0]
             inside = type(position) is int and 0 <= position < n_columns
             require(inside and position not in special, "column positions are wrong")
-            special[position] = column_from_dict(unlearned.name(position), entry[1])
+            special[position] = column_from_dict(unlearned.name(position), pair[1])
         schema = cls(n_columns, names, named, special)
         require(schema.n_features > 0, "columns are all ignored")
         return schema

@@ -11,7 +11,7 @@ from distributed import Client, Future, get_client, get_worker, worker_client
 from stagewise.boost.journal import Journal
 from stagewise.boost.monitor import Callback
 from stagewise.distributed.mailbox import Mailbox
-from stagewise.distributed.tables import Table
+from stagewise.distributed.tables import ClusterTable
 from stagewise.distributed.task import Order, Work, serve
 from stagewise.distributed.watch import LostWorkerError, Watch
 
@@ -27,7 +27,7 @@ class ClusterFit:
         self._journal, self._callbacks, self._observers = journal, callbacks, observers
         self._answers: list[bool] = []  # for each round so far
 
-    def run(self, work: Work, tables: Sequence[Table | None]) -> Any:
+    def run(self, work: Work, tables: Sequence[ClusterTable | None]) -> Any:
         """The result of `work`, which every worker that holds rows does on its own."""
         n_idle_attempts = 0
         with _active_client() as client:
@@ -47,7 +47,7 @@ class ClusterFit:
                         ) from None
 
     def _attempt(
-        self, work: Work, tables: Sequence[Table | None], watch: Watch, stack: ExitStack
+        self, work: Work, tables: Sequence[ClusterTable | None], watch: Watch, stack: ExitStack
     ) -> Any:
         client, name = watch.client, f"stagewise-{secrets.token_hex(8)}"
         deals = [table.deal(watch, stack) if table else None for table in tables]

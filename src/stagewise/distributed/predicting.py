@@ -19,9 +19,9 @@ def predict_lazily(predict: Predict, X: Any, columns: list[Any] | None) -> Any:
     Predicting no rows shows the result's shape, and a wrong column before any task runs.
     """
     check_dimensions(X, "X", (2,))
-    shared = dask.delayed(_Shared(predict), traverse=False)
+    shared = dask.delayed(_SharedModel(predict), traverse=False)
     if not is_array(X):
-        meta = _for_partition(X._meta, _Shared(predict), columns)
+        meta = _for_partition(X._meta, _SharedModel(predict), columns)
         return X.map_partitions(_for_partition, shared, columns, meta=meta, enforce_metadata=False)
     import dask.array as da
 
@@ -33,18 +33,18 @@ def predict_lazily(predict: Predict, X: Any, columns: list[Any] | None) -> Any:
     )
 
 
-class _Shared:
+class _SharedModel:
     """As data, the model stands once in the graph. As a function, it would in every task."""
 
     def __init__(self, predict: Predict) -> None:
         self.predict = predict
 
 
-def _for_block(block: Any, shared: _Shared) -> NDArray[Any]:
+def _for_block(block: Any, shared: _SharedModel) -> NDArray[Any]:
     return shared.predict(block)
 
 
-def _for_partition(partition: Any, shared: _Shared, columns: list[Any] | None) -> Any:
+def _for_partition(partition: Any, shared: _SharedModel, columns: list[Any] | None) -> Any:
     import pandas as pd
 
     values = shared.predict(partition)

@@ -24,7 +24,7 @@ class Deal(NamedTuple):
     opener: Opener
 
 
-class Table(Protocol):
+class ClusterTable(Protocol):
     def deal(self, watch: Watch, stack: ExitStack) -> Deal:
         """For the workers that there are now. The parts stay until the `stack` unwinds."""
 

@@ -1,7 +1,7 @@
 """The prediction side of every estimator that holds trees."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,8 +10,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
+from stagewise.data.containers import check_same_order, is_dask
 from stagewise.estimators import persistence
-from stagewise.estimators.lazy import by_partition, usual_score
+from stagewise.estimators.lazy import by_partition
 from stagewise.estimators.refusals import refuse_dask
 from stagewise.explain.explanation import Explanation, explain
 from stagewise.model.inspection import gain_importances, node_table, to_frame
@@ -131,7 +132,7 @@ class FittedRegressor(RegressorMixin, FittedTrees):
         if self._model.link != "sorted":
             from sklearn.metrics import r2_score
 
-            return usual_score(r2_score, self.predict(X), y, sample_weight)
+            return _usual_score(r2_score, self, X, y, sample_weight)
         from stagewise.estimators.metrics import evaluate
 
         pinball = evaluate(self, X, y, sample_weight)[0]
@@ -174,7 +175,7 @@ class FittedClassifier(ClassifierMixin, FittedTrees):
         """The share of rows whose class is predicted."""
         from sklearn.metrics import accuracy_score
 
-        return usual_score(accuracy_score, self.predict(X), y, sample_weight)
+        return _usual_score(accuracy_score, self, X, y, sample_weight)
 
     def staged_predict(self, X: Any) -> Iterator[NDArray[Any]]:
         """The most probable class after each round."""
@@ -192,6 +193,18 @@ class FittedClassifier(ClassifierMixin, FittedTrees):
         if self._model.link in TWO_CLASS_LINKS:
             return self.classes_.take(raw[:, 0] > 0)
         return self.classes_[raw.argmax(axis=1)]
+
+
+def _usual_score(
+    metric: Callable[..., float], estimator: Any, X: Any, y: Any, weight: Any
+) -> float:
+    """Of Dask collections, only y, the weights and the predictions come to the client."""
+    check_same_order(X, y, "y")
+    check_same_order(X, weight, "sample_weight")
+    y, predicted, weight = (
+        own.compute() if is_dask(own) else own for own in (y, estimator.predict(X), weight)
+    )
+    return metric(y, predicted, sample_weight=weight)
 
 
 def _squeezed(columns: NDArray[np.float64]) -> NDArray[np.float64]:

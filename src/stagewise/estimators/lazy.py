@@ -35,11 +35,3 @@ def by_partition(method: Method) -> Method:
 
 def _call(estimator: Any, method: str, options: Any, named: dict[str, Any], X: Any) -> Any:
     return getattr(estimator, method)(X, *options, **named)
-
-
-def usual_score(metric: Callable[..., float], predicted: Any, y: Any, weight: Any) -> float:
-    """Of Dask collections, only these three columns come to the client."""
-    y, predicted, weight = (
-        own.compute() if is_dask(own) else own for own in (y, predicted, weight)
-    )
-    return metric(y, predicted, sample_weight=weight)
