@@ -71,6 +71,8 @@ def _pass_for(n_planes: int, word_of: Inline[..., Lanes]) -> Kernel[..., None]:
             prefetch(codes, coming * stride + n_packs - 1)
             prefetch(codes, coming * stride)
             prefetch(planes, coming)
+            if n_planes > 1:
+                prefetch(masses, coming)
             own, word = codes[row * stride :], word_of(planes, masses, row)
             if n_packs >= 4:
                 add_four(tallies, own, word)
