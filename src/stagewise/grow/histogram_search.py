@@ -83,7 +83,7 @@ def _do_jobs(search: HistogramSearch, unused: int) -> None:
 
 
 @inline
-def _packs_of(search: HistogramSearch, lane: int) -> tuple[int, int]:
+def packs_of(search: HistogramSearch, lane: int) -> tuple[int, int]:
     if search.nodes.team.is_resting:  # then one scan, with one bar to pass, is quicker
         return 0, 0 if lane else search.packs.n_packs
     return share(search.packs.n_packs, lane, len(search.nodes.lanes), 1)
@@ -92,7 +92,7 @@ def _packs_of(search: HistogramSearch, lane: int) -> tuple[int, int]:
 @kernel
 def _do_lane(search: HistogramSearch, lane: int) -> None:
     nodes, packs = search.nodes, search.packs
-    first, stop = _packs_of(search, lane)
+    first, stop = packs_of(search, lane)
     for job in range(nodes.n_jobs):
         for side in range(count_sides(nodes, job)):
             scanner, size = nodes.lanes[lane].scanners[side], nodes.sizes[node_of(nodes, job, side)]
@@ -141,7 +141,7 @@ def level_gains_of(search: HistogramSearch, feature: int) -> F64:
 def offer_splits(search: HistogramSearch, lane: int) -> None:
     nodes = search.nodes
     shared = reset_level(nodes.lanes[lane].scanners[0])
-    first, stop = _packs_of(search, lane)
+    first, stop = packs_of(search, lane)
     for member in range(search.packs.starts[first], search.packs.starts[stop]):
         feature = search.packs.features[member]
         n_cells = count_cells(nodes.pool, feature)

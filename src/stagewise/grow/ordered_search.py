@@ -11,7 +11,7 @@ from stagewise.data.bins import Binning
 from stagewise.data.packs import Packs
 from stagewise.data.spread import ALONE
 from stagewise.grow.cells import CellFormat, gradient_of, mass_of
-from stagewise.grow.histogram_search import HistogramSearch, level_gains_of, offer_splits
+from stagewise.grow.histogram_search import HistogramSearch, level_gains_of, offer_splits, packs_of
 from stagewise.grow.histograms import TALLY_CELLS, add_rows, finish_planes, tally_size
 from stagewise.grow.node_search import allowed_for, count_sides, node_of
 from stagewise.grow.oblivious import add_level_gains
@@ -178,8 +178,8 @@ def _add_agreement(search: OrderedSearch, feature: int, parts: I64) -> None:
 def _offer_splits(search: OrderedSearch, lane: int) -> None:
     """Score the cuts that gain. Should the tails agree with none, the plain gain decides."""
     plain = search.plain
-    first, stop = share(plain.packs.bins.n_features, lane, len(plain.nodes.lanes), 1)
-    end = plain.gain_starts[stop - 1] + 2 * count_cells(plain.nodes.pool, stop - 1)
+    first, stop = packs_of(plain, lane)  # those that this lane goes on to offer
+    end = plain.gain_starts[stop - 1] + 2 * count_cells(plain.nodes.pool, stop - 1) if stop else 0
     for start in range(plain.gain_starts[first], end, LANES):
         gain, agreement = (
             load(plain.level_gains, start, LANES),
