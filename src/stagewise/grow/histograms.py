@@ -26,6 +26,8 @@ TALLY_CELLS = 256 + LANES
 # One pass over a chunk of rows fills up to 23 narrow tallies, whose 48 KB stay in the first cache.
 _PASS_TALLIES, _USUAL_PASS = 23, 16
 _CHUNK_ROWS = 2048
+# The histograms of a wide table outgrow the caches, and arrive while earlier features are scanned.
+_CELLS_AHEAD = 512
 
 
 @inline
@@ -141,7 +143,9 @@ def _run_on(own: Lanes, carry: Lanes, cells: I64, parent_cells: I64, start: int)
     """Running sums subtract as plain ones do, so what remains of the parent's are the sibling's."""
     own = prefix_sums(own)
     store(cells, start, own + carry)
+    prefetch(cells, start + _CELLS_AHEAD)
     if len(parent_cells):
+        prefetch(parent_cells, start + _CELLS_AHEAD)
         store(parent_cells, start, load(parent_cells, start, LANES) - (own + carry))
     return carry + repeat_last(own)
 

@@ -11,7 +11,7 @@ from stagewise.grow.partition import LOOK_AHEAD, Partition, stretch_of
 from stagewise.grow.sides import is_in_range, is_in_set
 from stagewise.grow.tree import BIN_SET_BYTES, GrowingTree, bin_set_of, count_leaves, right_bins
 from stagewise.runtime.kernels import inline, kernel, processor_has
-from stagewise.runtime.spans import I32, U8, aligned_zeros
+from stagewise.runtime.spans import I32, U8, aligned_zeros, prefetch
 from stagewise.runtime.threads import SUM_BLOCK, Team, share
 from stagewise.runtime.vector_memory import load, load_within, lookup, store, store_within
 from stagewise.runtime.vectors import (
@@ -98,6 +98,12 @@ def _split_shard(partition: RowMarks, shard: int) -> None:
 
 
 @inline
+def _bins_at(column: U8, start: int) -> Lanes:
+    prefetch(column, start + _BLOCK)  # for the next block, since many columns take turns
+    return load(column, start, 64)
+
+
+@inline
 def _mark(marks: U8, start: int, is_right: Lanes, slot: int, new_slot: int) -> int:
     own = load(marks, start, 64)
     moves = is_right & (own == slot)
@@ -113,12 +119,12 @@ def _move_rows(tree: GrowingTree, index: int, column: U8, marks: U8) -> int:
     if node.is_categorical:
         bin_set = load(bin_set_of(tree, index), 0, BIN_SET_BYTES)
         for start in range(0, len(marks), 64):
-            is_right = is_in_set(bin_set, load(column, start, 64))
+            is_right = is_in_set(bin_set, _bins_at(column, start))
             count += _mark(marks, start, is_right, slot, new_slot)
     else:
         low, extent = right_bins(node)
         for start in range(0, len(marks), 64):
-            is_right = is_in_range(low, extent, load(column, start, 64))
+            is_right = is_in_range(low, extent, _bins_at(column, start))
             count += _mark(marks, start, is_right, slot, new_slot)
     return count
 
