@@ -14,10 +14,11 @@ N_ROWS = 40_000
 @pytest.mark.parametrize("form", ["text", "shared categories", "enum", "pandas"])
 @pytest.mark.parametrize("gap_share", [0, 0.3, 1])
 @pytest.mark.parametrize("n_levels", [3, 127, 128, 700])
-def test_codes_give_back_the_cells_and_their_counts(form, gap_share, n_levels):
+@pytest.mark.parametrize("n_rows", [100, 400, N_ROWS])
+def test_codes_give_back_the_cells_and_their_counts(form, gap_share, n_levels, n_rows):
     rng = np.random.default_rng(n_levels)
     levels = [f"level {number}" for number in range(2 * n_levels)]
-    picks, is_gap = 2 * rng.integers(n_levels, size=N_ROWS), rng.random(N_ROWS) < gap_share
+    picks, is_gap = 2 * rng.integers(n_levels, size=n_rows), rng.random(n_rows) < gap_share
     texts = [None if gap else levels[pick] for pick, gap in zip(picks, is_gap, strict=True)]
     if form == "pandas":
         series = pd.Series(pd.Categorical(texts, levels))

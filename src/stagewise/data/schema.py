@@ -18,7 +18,7 @@ from stagewise.data.limits import MAX_COLUMNS, MAX_ROWS
 from stagewise.data.names import ColumnKey, absent_columns, check_unique, find_column
 from stagewise.data.tables import Table, as_table
 
-_FEW_ROWS = 48  # a frame's column costs 30 to 100 µs to take out, and a cell 0.5 to 4 µs to encode
+_FEW_ROWS = 64  # a frame's column costs 20 to 50 µs to take out, and a cell 0.2 to 4 µs to encode
 
 
 class Schema:

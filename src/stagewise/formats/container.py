@@ -20,9 +20,12 @@ def pack(sections: Sequence[bytes | memoryview]) -> bytes:
     """The frame holds the number of sections, their lengths, and each padded to 8 bytes."""
     lengths = np.array([len(sections), *map(len, sections)], _LENGTH)
     padded = (part for section in sections for part in (section, bytes(-len(section) % 8)))
-    stream = b"".join([lengths.tobytes(), *padded])
-    _check_size(len(stream))
-    body = zstandard.compress(stream, level=-1)  # 8% larger than level 1, and a fifth quicker
+    parts = [lengths.tobytes(), *padded]
+    size = sum(map(len, parts))
+    _check_size(size)
+    # Level 1 would make the file 7% smaller, and take a quarter longer.
+    stream = zstandard.ZstdCompressor(level=-1).compressobj(size)
+    body = b"".join([*map(stream.compress, parts), stream.flush()])
     return _START.pack(MAGIC, VERSION, hashlib.sha256(body).digest()) + body
 
 

@@ -26,7 +26,7 @@ def _copy(column: Lanes, stride: int, n_rows: int, place: int, values: Lanes) ->
         for row in range(n_rows):
             values[row] = column[row * stride]
         # Neighbouring features share cache lines, and so the work of fetching the next block.
-        for row in range(BLOCK_ROWS + (place & 7), 2 * BLOCK_ROWS, 8):
+        for row in range(BLOCK_ROWS + (place & 7), 2 * n_rows, 8):
             prefetch(column, row * stride)
 
 
