@@ -120,3 +120,7 @@ def test_the_reference_is_current():
 def test_help_describes_each_parameter_of_its_estimator(kind):
     described = re.findall(r"^(\w+) : .*\n    \w", pydoc.getdoc(kind), re.MULTILINE)
     assert sorted(described) == sorted(kind().get_params())
+
+
+def test_help_names_the_losses_of_its_estimator():
+    assert "The names are 'log_loss' or 'exponential'." in pydoc.getdoc(sw.BoostingClassifier)

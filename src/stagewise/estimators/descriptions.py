@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from stagewise.estimators.checks import LARGEST_WHOLE, one_of
 from stagewise.estimators.parameters import Class
+from stagewise.losses.catalogue import losses_for
 
 
 class Description(NamedTuple):
@@ -24,8 +25,8 @@ def describe_parameters(estimator: Any) -> dict[str, Description]:
 def documented(estimator: Class) -> Class:
     """Append the parameters to the docstring, in NumPy's style."""
     described = describe_parameters(estimator)
-    if losses := getattr(estimator, "_losses", None):
-        meaning = f"{described['loss'].meaning} The names are {one_of(*losses).wanted}."
+    if task := getattr(estimator, "_task", None):
+        meaning = f"{described['loss'].meaning} The names are {one_of(*losses_for(task)).wanted}."
         described["loss"] = described["loss"]._replace(meaning=meaning)
     lines = [*map(str.strip, (estimator.__doc__ or "").strip().splitlines()), ""]
     lines += ["A parameter left at None is filled in by the fit, and recorded in `params_`.", ""]
