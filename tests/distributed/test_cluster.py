@@ -119,6 +119,26 @@ def test_rows_are_paired_by_position_however_they_are_cut(client):
     assert_same(fitted, model.fit(rows, target, weight))
 
 
+def test_one_index_in_two_orders_is_refused(client):
+    rows, target = X.sample(frac=1, random_state=0), y.sample(frac=1, random_state=0)
+    sorted_rows = dd.from_pandas(rows, npartitions=4)
+    for method in (regressor().fit, regressor().fit(X, y).score):
+        with pytest.raises(ValueError, match="X and y have the same index in a different order"):
+            method(sorted_rows, target)
+    with pytest.raises(ValueError, match="X and sample_weight have the same index"):
+        regressor().fit(sorted_rows, y, cut(target.abs(), 700))
+    renumbered = cut(X, 1000).reset_index(drop=True), cut(y, 2000).reset_index(drop=True)
+    assert_same(regressor().fit(*renumbered), regressor().fit(X, y))
+
+
+def test_a_score_pairs_the_rows_of_a_table_that_dask_sorts(client, tmp_path):
+    table = pd.DataFrame(NUMBERS).add_prefix("x").assign(key=np.arange(N_ROWS) % 7, y=y)
+    dd.from_pandas(table, npartitions=8).to_parquet(tmp_path)
+    lazy, rows = dd.read_parquet(tmp_path).sort_values("key"), table.drop(columns="y")
+    model = regressor().fit(rows, y)
+    assert model.score(lazy.drop(columns="y"), lazy["y"]) == pytest.approx(model.score(rows, y))
+
+
 def test_arrays_may_have_unknown_sizes_and_split_columns(client):
     rows, is_kept = da.from_array(NUMBERS, (400, 2)), NUMBERS[:, 1] > -2
     fitted = regressor().fit(rows[rows[:, 1] > -2], y[is_kept].tolist(), 2.0)

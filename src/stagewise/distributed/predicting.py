@@ -8,7 +8,8 @@ import dask
 import numpy as np
 from numpy.typing import NDArray
 
-from stagewise.distributed.tables import check_dimensions, is_array, with_whole_rows
+from stagewise.distributed.pairing import check_paired, measure
+from stagewise.distributed.tables import by_kind, check_dimensions, is_array, with_whole_rows
 
 Predict = Callable[[Any], NDArray[Any]]
 
@@ -31,6 +32,17 @@ def predict_lazily(predict: Predict, X: Any, columns: list[Any] | None) -> Any:
     return da.blockwise(
         _for_block, ["i", *sizes], *inputs, new_axes=sizes, concatenate=True, meta=empty
     )
+
+
+def computed(predicted: Any, y: Any, weight: Any) -> list[Any]:
+    values = [predicted, y, weight]
+    for own in by_kind(values):
+        for at, value in zip(own, dask.compute(*own.values()), strict=True):
+            values[at] = value
+    for value, label in zip(values[1:], ("y", "sample_weight"), strict=True):
+        if not (value is None or np.isscalar(value)):
+            check_paired([measure(values[0])], [measure(value)], ("X", label))
+    return values
 
 
 class _SharedModel:

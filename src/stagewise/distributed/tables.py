@@ -1,7 +1,7 @@
 """Dask collections and files, as the parts of a table on each worker."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from distributed import Future, futures_of
 
-from stagewise.data.containers import count_rows, is_dask
+from stagewise.data.containers import is_dask
+from stagewise.distributed.pairing import check_paired, length, measure
 from stagewise.data.parts import Batch, MemoryPart, Parts, UnreadTable
 from stagewise.data.spread import Collective
 from stagewise.distributed.shares import Shares
@@ -45,20 +46,18 @@ class Collections:
         client, held = watch.client, list[Future]()
         stack.callback(watch.release, held)
         chunks = _persist(watch, self.values, held)
-        counted = {at: client.map(_length, own, pure=False) for at, own in chunks.items()}
+        counted = {at: client.map(measure, own, pure=False) for at, own in chunks.items()}
         held += [count for own in counted.values() for count in own]
         watch.await_rows(held)
-        bounds = {at: np.cumsum([0, *own]) for at, own in client.gather(counted).items()}
+        extents = client.gather(counted)
+        bounds = {at: np.cumsum([0, *(e.n_rows for e in own)]) for at, own in extents.items()}
+        for at in extents.keys() - {0}:
+            check_paired(extents[0], extents[at], (self.labels[0], self.labels[at]))
 
         columns = [chunks[0]]
         for at, value in enumerate(self.values[1:], 1):
             if at not in chunks:
                 columns.append([value] * len(chunks[0]))
-            elif bounds[at][-1] != bounds[0][-1]:
-                raise ValueError(
-                    f"{self.labels[0]} has {bounds[0][-1]:,} rows, but {self.labels[at]} has "
-                    f"{bounds[at][-1]:,}."
-                )
             elif np.array_equal(bounds[at], bounds[0]):
                 columns.append(chunks[at])
             else:
@@ -118,17 +117,25 @@ def with_whole_rows(collection: Any) -> Any:
     return collection.rechunk({1: -1}) if is_split else collection
 
 
-def _persist(watch: Watch, values: Sequence[Any], held: list[Future]) -> dict[int, list[Future]]:
-    """The chunks of each value that has rows, in order."""
-    chunks: dict[int, list[Future]] = {}
+def by_kind(values: Sequence[Any]) -> list[dict[int, Any]]:
+    """The collections by their places. Together they share their work, and so their rows' order.
+
+    But Dask cannot optimise frames with arrays.
+    """
     kinds: dict[bool, dict[int, Any]] = defaultdict(dict)
     for at, value in enumerate(values):
         if is_dask(value):
-            # Together, they share their work. But Dask cannot optimise frames with arrays.
-            kinds[is_array(value)][at] = with_whole_rows(value)
-        elif value is not None and not np.isscalar(value):
+            kinds[is_array(value)][at] = value
+    return [*kinds.values()]
+
+
+def _persist(watch: Watch, values: Sequence[Any], held: list[Future]) -> dict[int, list[Future]]:
+    """The chunks of each value that has rows, in order."""
+    chunks: dict[int, list[Future]] = {}
+    for at, value in enumerate(values):
+        if not (is_dask(value) or value is None or np.isscalar(value)):
             chunks[at] = [watch.client.submit(_Local(value), pure=False)]
-    for own in kinds.values():
+    for own in by_kind([*map(with_whole_rows, values)]):
         for at, persisted in zip(own, watch.client.persist([*own.values()]), strict=True):
             # Futures of their own, since a persisted collection may come back as it is.
             keys = sorted((chunk.key for chunk in futures_of(persisted)), key=lambda key: key[1:])
@@ -145,12 +152,6 @@ class _Local:
 
     def __call__(self) -> Any:
         return self.value
-
-
-def _length(chunk: Any) -> int:
-    if isinstance(chunk, Mapping):
-        return count_rows(chunk)
-    return chunk.shape[0] if hasattr(chunk, "shape") else len(chunk)
 
 
 def _cut_anew(watch: Watch, chunks: list[Future], bounds: Any, wanted: Any) -> list[Future]:
@@ -185,7 +186,7 @@ class _Partition(MemoryPart):
 @contextmanager
 def _open(n_parts: int, share: dict[int, Any], collective: Collective) -> Iterator[Parts]:
     own = {
-        place: _Partition(X, y, np.full(_length(X), weight) if np.isscalar(weight) else weight)
+        place: _Partition(X, y, np.full(length(X), weight) if np.isscalar(weight) else weight)
         for place, (X, y, weight) in share.items()
     }
     yield Parts(own, n_parts, collective)

@@ -15,6 +15,7 @@ from stagewise.estimators import persistence
 from stagewise.estimators.lazy import by_partition
 from stagewise.estimators.refusals import refuse_dask
 from stagewise.explain.explanation import Explanation, explain
+from stagewise.extras import needs_extra
 from stagewise.model.inspection import gain_importances, node_table, to_frame
 from stagewise.model.links import TWO_CLASS_LINKS
 from stagewise.model.model import Model
@@ -201,9 +202,12 @@ def _usual_score(
     """Of Dask collections, only y, the weights and the predictions come to the client."""
     check_same_order(X, y, "y")
     check_same_order(X, weight, "sample_weight")
-    y, predicted, weight = (
-        own.compute() if is_dask(own) else own for own in (y, estimator.predict(X), weight)
-    )
+    predicted = estimator.predict(X)
+    if any(map(is_dask, (predicted, y, weight))):
+        with needs_extra("dask"):
+            from stagewise.distributed.predicting import computed
+
+        predicted, y, weight = computed(predicted, y, weight)
     return metric(y, predicted, sample_weight=weight)
 
 
