@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from stagewise.data.cells import Cells, Coded, Numbers, Times
 from stagewise.data.columns import Column
-from stagewise.data.containers import check_same_order
 from stagewise.data.joining import Outline, join, merge_outlines, outline
 from stagewise.data.names import check_unique
 from stagewise.data.parts import Part, Parts
@@ -174,7 +173,7 @@ def open_parts(parts: Parts, labels: Sequence[str]) -> tuple[Table, Any, Any]:
         for place, part in sorted(parts.own.items()):
             for X, *given in part.batches():
                 table = Table(X)
-                vectors = [*map(partial(_vector, X, table.n_rows), given, labels)]
+                vectors = [*map(partial(_vector, table.n_rows), given, labels)]
                 batches += [vectors] if table.n_rows else []
                 survey = survey.merged(_survey(place, part, table, vectors))
     except (TypeError, ValueError, OSError) as error:  # which the other processes raise too
@@ -193,8 +192,7 @@ def open_parts(parts: Parts, labels: Sequence[str]) -> tuple[Table, Any, Any]:
     return whole, joined(0, n_targets), joined(1, n_weights)
 
 
-def _vector(X: Any, n_rows: int, values: Any, label: str) -> list[Cells]:
-    check_same_order(X, values, label)
+def _vector(n_rows: int, values: Any, label: str) -> list[Cells]:
     return [] if values is None else read_columns(values, n_rows, label)
 
 

@@ -12,9 +12,9 @@ import numpy as np
 from distributed import Future, futures_of
 
 from stagewise.data.containers import is_dask
-from stagewise.distributed.pairing import check_paired, length, measure
 from stagewise.data.parts import Batch, MemoryPart, Parts, UnreadTable
 from stagewise.data.spread import Collective
+from stagewise.distributed.pairing import check_paired, length, measure
 from stagewise.distributed.shares import Shares
 from stagewise.distributed.task import Opener
 from stagewise.distributed.watch import LostWorkerError, Watch
