@@ -16,11 +16,11 @@ class RelativeError(Loss):
     @inline
     @staticmethod
     def formula(target, raw, parameter):
-        error, scale = raw - target, 1.0 / (1.0 + target * target)
+        error, scale = raw - target, 1.0 / (target * target)
         return 0.5 * scale * error * error, scale * error, scale
 
     def best_constant(self, target, weight, spread=ALONE):
-        scale = (1 if weight is None else weight) / (1 + target**2)
+        scale = (1 if weight is None else weight) / target**2
         return np.array([mean(target, scale, spread)])
 
 
@@ -48,4 +48,4 @@ def test_a_new_file_gives_a_loss_that_fits_saves_and_scores(tmp_path):
     (tmp_path / "relative.py").write_text(RELATIVE_ERROR)
     command = [sys.executable, "-c", PROGRAM]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.stdout.split() == ["1.286", "3.0", "mae"], done.stderr
+    assert done.stdout.split() == ["1.2", "3.0", "mae"], done.stderr

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from stagewise.boost.leaves import LeafRule, set_leaves
 from stagewise.boost.settings import Settings
 from stagewise.grow.deep_bins import DeepBins
-from stagewise.grow.deep_finder import DeepFinder, hand_down, node_rows
+from stagewise.grow.deep_finder import DeepFinder, divide_rows, node_rows
 from stagewise.grow.gradients import Gradients
 from stagewise.grow.row_lists import RowLists, rows_of
 from stagewise.grow.tree import GrowingTree, count_leaves
@@ -156,7 +156,7 @@ def _solve_leaves(space: ForestWorkspace, tree: GrowingTree) -> None:
 
 @kernel
 def _add_unseen(space: ForestWorkspace, tree: GrowingTree) -> None:
-    hand_down(space.finder, space.unseen, 0, tree.n_nodes)
+    divide_rows(space.finder, space.unseen, 0, tree.n_nodes)
     _find_leaves(space, space.unseen)
     rows, width, scale = node_rows(space.unseen, 0), tree.width, space.scale
     for position in range(len(rows)):

@@ -101,7 +101,7 @@ def node_rows(partition: RowLists, index: int) -> I32:
 
 
 @kernel
-def hand_down(finder: DeepFinder, partition: RowLists, first: int, stop: int) -> None:
+def divide_rows(finder: DeepFinder, partition: RowLists, first: int, stop: int) -> None:
     """Give these nodes their rows of a partition."""
     if first == 0:
         perform(partition.start_shard, 0)
@@ -119,14 +119,14 @@ def _grow(finder: DeepFinder, key: int, search: Task) -> None:
         grow_tree(finder.tree, search)
     else:
         grow_depth_first(finder.tree, search)
-    hand_down(finder, finder.partition, finder.tree.first_new, finder.tree.n_nodes)
+    divide_rows(finder, finder.partition, finder.tree.first_new, finder.tree.n_nodes)
 
 
 @kernel
 def _search_new_nodes(finder: DeepFinder, unused: int) -> None:
     tree = finder.tree
     for index in range(tree.first_new, tree.n_nodes):
-        hand_down(finder, finder.partition, index, index + 1)
+        divide_rows(finder, finder.partition, index, index + 1)
         rows = node_rows(finder.partition, index)
         is_open = tree.nodes[index].is_open and len(rows) >= 2 * finder.node.cell_format.min_rows
         if is_open and take_rows(finder.node, rows):

@@ -1,4 +1,4 @@
-"""A running cell for each distinct value among a node's entries, and the way back from a cell."""
+"""A running cell for each distinct value among a node's items, and the way back from a cell."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ from stagewise.runtime.vectors import minimum, splat
 
 
 @kernel
-def run_cells(entries: I64, words: Words, cells: I64, stride: int) -> int:
+def run_cells(items: I64, words: Words, cells: I64, stride: int) -> int:
     """Fill and pad the cells, two planes at a time. Returns how many there are."""
     n_planes, cell = words.cell_format.n_planes, 0
     for plane in range(0, n_planes, 2):
@@ -25,10 +25,10 @@ def run_cells(entries: I64, words: Words, cells: I64, stride: int) -> int:
         second_words = words.planes[next_plane * words.n_rows :]
         second_cells = cells[next_plane * stride :]
         cell = rank = first = second = first_cells[0] = second_cells[0] = 0
-        for index in range(len(entries)):
-            entry = entries[index]
-            cell, rank = cell + (rank_of(entry) != rank), rank_of(entry)
-            first, second = first + first_words[row_of(entry)], second + second_words[row_of(entry)]
+        for index in range(len(items)):
+            item = items[index]
+            cell, rank = cell + (rank_of(item) != rank), rank_of(item)
+            first, second = first + first_words[row_of(item)], second + second_words[row_of(item)]
             first_cells[cell], second_cells[cell] = first, second
         store(first_cells, cell + 1, splat(first, np.int64, LANES))
         store(second_cells, cell + 1, splat(second, np.int64, LANES))
@@ -36,12 +36,12 @@ def run_cells(entries: I64, words: Words, cells: I64, stride: int) -> int:
 
 
 @kernel
-def list_candidates(entries: I64, candidates: I64) -> int:
-    """An entry for each of the cells that `run_cells` fills. Returns how many."""
+def list_candidates(items: I64, candidates: I64) -> int:
+    """An item for each of the cells that `run_cells` fills. Returns how many."""
     cell = rank = candidates[0] = 0
-    for index in range(len(entries)):
-        cell += rank_of(entries[index]) != rank
-        rank, candidates[cell] = rank_of(entries[index]), entries[index]
+    for index in range(len(items)):
+        cell += rank_of(items[index]) != rank
+        rank, candidates[cell] = rank_of(items[index]), items[index]
     return cell + 1
 
 

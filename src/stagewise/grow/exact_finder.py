@@ -20,15 +20,15 @@ from stagewise.runtime.threads import Team
 class ExactFinder:
     def __init__(self, train: TrainingRows, settings: TreeSettings, team: Team) -> None:
         features, rows, n_levels = train.features, train.rows, train.n_levels
-        entries = presort(features, rows, n_levels, team.size)
+        items = presort(features, rows, n_levels, team.size)
         self._team = team
-        self.has_missing = rank_of(entries[:, 0]) == 0
-        self.tree = GrowingTree(settings, entries.shape[1], 1, bool(n_levels.any()))
+        self.has_missing = rank_of(items[:, 0]) == 0
+        self.tree = GrowingTree(settings, items.shape[1], 1, bool(n_levels.any()))
         self.router = ValueRouter(self.tree, features, rows, team)
-        sorted_rows = SortedRows(self.tree, entries)
+        sorted_rows = SortedRows(self.tree, items)
         self._search = ExactSearch(sorted_rows, self.router, n_levels > 0, settings, team)
         if self.tree.growth == OBLIVIOUS:
-            n_ranks = int(rank_of(entries[:, -1]).max()) + 1
+            n_ranks = int(rank_of(items[:, -1]).max()) + 1
             self._task = search_level.bind(LevelSearch(self._search, n_ranks))
         else:
             self._task = search_new_nodes.bind(self._search)

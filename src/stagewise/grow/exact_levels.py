@@ -10,7 +10,7 @@ from stagewise.grow.columns import allow_features
 from stagewise.grow.exact_cells import list_candidates, place_cut, run_cells
 from stagewise.grow.exact_search import ExactLane, ExactSearch, open_nodes
 from stagewise.grow.oblivious import add_level_gains, follow_level, take_level_gains
-from stagewise.grow.presorted import all_entries, entries_of, hand_down, rank_of
+from stagewise.grow.presorted import all_items, hand_down, items_of, rank_of
 from stagewise.grow.scan import padded
 from stagewise.grow.tree import take_split
 from stagewise.model.trees import LEAF
@@ -53,7 +53,7 @@ def search_level(level: LevelSearch, unused: int) -> None:
     split = shared[0]
     if split.feature == LEAF:
         return
-    n_candidates = list_candidates(all_entries(search.rows, split.feature), lane.spare)
+    n_candidates = list_candidates(all_items(search.rows, split.feature), lane.spare)
     split.cut = maximum(_cell_of(lane.spare[:n_candidates], split.cut), 1)
     place_cut(split, lane.spare[:n_candidates], search.values)
     for index in range(tree.first_new, tree.n_nodes):
@@ -75,9 +75,9 @@ def _cell_of(candidates: I64, rank: int) -> int:
 def _follow(search: ExactSearch, lane: ExactLane, index: int) -> None:
     node, stride = search.tree.nodes[index], search.plane_stride
     rank, missing_left = node.cut, node.missing_left
-    entries = entries_of(search.rows, index, node.feature)
-    n_cells = run_cells(entries, search.words, lane.cells, stride)
-    node.cut = _cell_of(lane.spare[: list_candidates(entries, lane.spare)], rank)
+    items = items_of(search.rows, index, node.feature)
+    n_cells = run_cells(items, search.words, lane.cells, stride)
+    node.cut = _cell_of(lane.spare[: list_candidates(items, lane.spare)], rank)
     if node.cut == 0 and missing_left:  # the scan knows this split by its mirror image
         node.cut, node.missing_left = n_cells - 1, False
     lane.scanners[0].node = index
@@ -97,13 +97,13 @@ def _scan_features(level: LevelSearch, lane_number: int) -> None:
         for first_node in range(tree.first_new, tree.n_nodes, 2):
             hand_down(search.rows, first_node, feature, lane.spare)
         if search.allowed[feature]:
-            entries = all_entries(search.rows, feature)
-            n_ranks = padded(rank_of(entries[len(entries) - 1]) + 1)
-            n_sides = 1 if rank_of(entries[0]) else 2
+            items = all_items(search.rows, feature)
+            n_ranks = padded(rank_of(items[len(items) - 1]) + 1)
+            n_sides = 1 if rank_of(items[0]) else 2
             steps = level.steps[lane_number * level.lane_stride :][: n_sides * n_ranks]
             for index in range(tree.first_new, tree.n_nodes):
                 if tree.nodes[index].is_open:
-                    own = entries_of(search.rows, index, feature)
+                    own = items_of(search.rows, index, feature)
                     lane.scanners[0].node, lane.scanners[0].feature = index, feature
                     _add_steps(level, lane_number, own, steps, n_sides)
             for side in range(n_sides):
@@ -112,12 +112,10 @@ def _scan_features(level: LevelSearch, lane_number: int) -> None:
 
 
 @kernel
-def _add_steps(
-    level: LevelSearch, lane_number: int, entries: I64, steps: F64, n_sides: int
-) -> None:
+def _add_steps(level: LevelSearch, lane_number: int, items: I64, steps: F64, n_sides: int) -> None:
     search, lane = level.search, level.search.lanes[lane_number]
-    n_cells = run_cells(entries, search.words, lane.cells, search.plane_stride)
-    list_candidates(entries, lane.spare)
+    n_cells = run_cells(items, search.words, lane.cells, search.plane_stride)
+    list_candidates(items, lane.spare)
     gains = level.node_gains[lane_number * level.lane_stride :][: n_sides * padded(n_cells)]
     for cell in range(len(gains)):
         gains[cell] = 0.0

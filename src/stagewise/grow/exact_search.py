@@ -10,8 +10,8 @@ from stagewise.grow.interactions import make_sampler
 from stagewise.grow.monotone import make_scanner
 from stagewise.grow.presorted import (
     SortedRows,
-    entries_of,
     hand_down,
+    items_of,
     mark_sample,
     mark_sides,
     rank_of,
@@ -28,7 +28,7 @@ from stagewise.runtime.structs import Struct, Structs, Task
 from stagewise.runtime.threads import Team, run_lanes, share
 from stagewise.runtime.vectors import maximum, minimum
 
-# A thread's share of a job's entries must outweigh the hand-over.
+# A thread's share of a job's items must outweigh the hand-over.
 _LEAST_SHARE = 1024
 
 
@@ -135,7 +135,7 @@ def _examine(search: ExactSearch, first_node: int) -> None:
 
 @kernel
 def _scan_features(search: ExactSearch, lane_number: int) -> None:
-    """Hand each feature's entries down to the job's nodes, and scan them while they are cached."""
+    """Hand each feature's items down to the job's nodes, and scan them while they are cached."""
     lane, columns, first_node = search.lanes[lane_number], search.columns, search.first_node
     cells, stride = lane.cells, search.plane_stride
     reset(lane.scanners[0])
@@ -147,8 +147,8 @@ def _scan_features(search: ExactSearch, lane_number: int) -> None:
         for side in range(2 if first_node else 1):
             is_allowed = search.allowed[side * columns.n_features + feature]
             if is_allowed and search.tree.nodes[first_node + side].is_open:
-                entries = entries_of(search.rows, first_node + side, feature)
-                n_cells = padded(run_cells(entries, search.words, cells, stride))
+                items = items_of(search.rows, first_node + side, feature)
+                n_cells = padded(run_cells(items, search.words, cells, stride))
                 lane.scanners[side].node = first_node + side
                 if search.is_categorical[feature]:
                     scan_levels(lane.scanners[side], lane.sorter, feature, cells, n_cells, stride)
@@ -160,7 +160,7 @@ def _scan_features(search: ExactSearch, lane_number: int) -> None:
 def _place_split(search: ExactSearch, index: int) -> None:
     """Restate a split of the node's own cells in ranks and values."""
     node, spare = search.tree.nodes[index], search.lanes[0].spare
-    candidates = spare[: list_candidates(entries_of(search.rows, index, node.feature), spare)]
+    candidates = spare[: list_candidates(items_of(search.rows, index, node.feature), spare)]
     if node.is_categorical:
         for cell in range(len(candidates)):
             candidates[cell] = rank_of(candidates[cell])

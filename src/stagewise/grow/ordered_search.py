@@ -42,7 +42,7 @@ class OrderedSearch(Struct):
     part_starts: I64
     cells: I64  # by lane
     agreement: F64  # Σ -step·G over the tails, laid out as the level's gains
-    spread: F64  # Σ step²·H
+    step_squares: F64  # Σ step²·H
     do_features: Task
 
     def __init__(
@@ -60,7 +60,7 @@ class OrderedSearch(Struct):
         super().__init__(plain=plain, part_starts=part_starts)
         self.cells = aligned_zeros(len(plain.nodes.lanes) * _LANE_CELLS, np.int64)
         self.agreement = aligned_zeros(len(plain.level_gains), np.float64)
-        self.spread = aligned_zeros(len(plain.level_gains), np.float64)
+        self.step_squares = aligned_zeros(len(plain.level_gains), np.float64)
         self.do_features = _do_features.bind(self)
         plain.nodes.do_jobs = _do_job.bind(self).unowned()
         plain.nodes.offer_splits = _offer_splits.bind(self).unowned()
@@ -161,7 +161,7 @@ def _add_agreement(search: OrderedSearch, feature: int, parts: I64) -> None:
     least = exact_float(cell_format.min_mass)
     for missing_left in range(1 + search.plain.packs.bins.has_missing[feature]):
         offset, moved = search.plain.gain_starts[feature] + missing_left * n_cells, missing_left - 1
-        agreement, spread = search.agreement[offset:], search.spread[offset:]
+        agreement, step_squares = search.agreement[offset:], search.step_squares[offset:]
         for start in range(0, n_cells, LANES):
             body = _sides(cell_format, parts, start, n_cells - 1, moved)
             tail = _sides(cell_format, parts[2 * _TILE_CELLS :], start, n_cells - 1, moved)
@@ -171,7 +171,7 @@ def _add_agreement(search: OrderedSearch, feature: int, parts: I64) -> None:
             own = left * tail[0] + right * tail[2]
             store(agreement, start, load(agreement, start, LANES) + own)
             own = left * left * tail[1] + right * right * tail[3]
-            store(spread, start, load(spread, start, LANES) + own)
+            store(step_squares, start, load(step_squares, start, LANES) + own)
 
 
 @kernel
@@ -185,10 +185,10 @@ def _offer_splits(search: OrderedSearch, lane: int) -> None:
             load(plain.level_gains, start, LANES),
             load(search.agreement, start, LANES),
         )
-        spread = load(search.spread, start, LANES)
-        is_scored = (gain > 0.0) & (agreement > 0.0) & (spread > 0.0)
-        score = agreement * agreement / spread * plain.nodes.words.cell_format.gain_scale
+        step_squares = load(search.step_squares, start, LANES)
+        is_scored = (gain > 0.0) & (agreement > 0.0) & (step_squares > 0.0)
+        score = agreement * agreement / step_squares * plain.nodes.words.cell_format.gain_scale
         store(plain.level_gains, start, where(is_scored, score, gain * 1e-100))
         store(search.agreement, start, splat(0, np.float64, LANES))
-        store(search.spread, start, splat(0, np.float64, LANES))
+        store(search.step_squares, start, splat(0, np.float64, LANES))
     offer_splits(plain, lane)

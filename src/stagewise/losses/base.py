@@ -24,7 +24,6 @@ LineSearch = Callable[[Array, Array], Array | None]
 class Loss(ABC):
     """A loss with one output gives its `formula`, which serves vectors and NumPy arrays alike.
 
-    The formula must be finite at a target of 0, which fills the last vector at a weight of 0.
     A loss does not change during a fit, so that runs can share it. Where a method takes
     a `spread`, its arrays are this process's rows, and its result is that of all the rows.
     """

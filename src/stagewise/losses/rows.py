@@ -23,6 +23,7 @@ from stagewise.runtime.vectors import (
     minimum,
     reinterpret,
     splat,
+    where,
 )
 
 # (target, raw score, the loss's parameter) -> (value, gradient, hessian)
@@ -172,7 +173,7 @@ def formula_pass(formula: Formula) -> Kernel[..., None]:
                 value, gradient, hessian = formula(target, raw, rows.parameter)
                 weight = load_weights(rows, row)
                 store_derivatives(rows, 0, row, gradient, hessian, weight)
-                block += noted_losses(rows, row, value * weight)
+                block += noted_losses(rows, row, where(weight > 0.0, value * weight, 0.0))
             rows.block_losses[start // SUM_BLOCK] = lane_sum(block)
 
     return apply_formula
