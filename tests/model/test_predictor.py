@@ -31,9 +31,9 @@ def test_the_walk_matches_a_plain_one(seed, n_levels, n_rounds, n_leaves, output
     np.testing.assert_array_equal(predictor.short_scores(X[-1:]), expected[-1:])
 
 
-def assert_sifts_as_it_walks(trees, features, n_lanes=1):
+def assert_sifts_as_it_walks(trees, features, n_threads=1):
     sifted = np.empty((features.n_rows, trees.n_outputs))
-    sifter = SiftedBatch(Sieve(trees), trees.base, n_lanes)
+    sifter = SiftedBatch(Sieve(trees), trees.base, n_threads)
     some = range(trees.n_trees // 3, trees.n_trees)
     sifted_leaves = np.empty((features.n_rows, len(some)), np.int32)
     sifter.write_leaves(features, some, sifted_leaves)

@@ -11,7 +11,7 @@ from stagewise.runtime.maths import exp, log
 from stagewise.runtime.random import random_key, random_unit
 from stagewise.runtime.spans import F32, F64, I64, U8
 from stagewise.runtime.structs import Struct
-from stagewise.runtime.threads import Team, run_lanes, share, thread_count
+from stagewise.runtime.threads import Team, run_threads, share, thread_count
 from stagewise.runtime.vector_memory import load, load_within, lookup, store, store_within
 from stagewise.runtime.vectors import (
     compress,
@@ -91,22 +91,22 @@ def test_draws_are_uniform_independent_and_the_same_in_python():
 
 class Tally(Struct):
     counts: I64
-    n_lanes: int
+    n_threads: int
 
 
 @kernel
-def count_visits(tally: Tally, lane: int) -> None:
-    start, stop = share(len(tally.counts), lane, tally.n_lanes, 8)
+def count_visits(tally: Tally, thread: int) -> None:
+    start, stop = share(len(tally.counts), thread, tally.n_threads, 8)
     for index in range(start, stop):
         tally.counts[index] += 1
 
 
 @pytest.mark.parametrize("size", [1, 2, 7])
-def test_a_team_performs_each_lane_exactly_once(size):
-    tally = Tally(counts=np.zeros(10_001, np.int64), n_lanes=size)
+def test_a_team_performs_each_share_exactly_once(size):
+    tally = Tally(counts=np.zeros(10_001, np.int64), n_threads=size)
     with Team(size) as team:
         for _ in range(3000):
-            run_lanes(team, count_visits.bind(tally), size)
+            run_threads(team, count_visits.bind(tally), size)
     assert (tally.counts == 3000).all()
 
 

@@ -10,7 +10,7 @@ from stagewise.runtime.kernels import inline, kernel
 from stagewise.runtime.maths import nearest_integer
 from stagewise.runtime.spans import F32, F64, I32, I64, Bools, aligned_zeros
 from stagewise.runtime.structs import Struct, Task
-from stagewise.runtime.threads import SUM_BLOCK, Team, run_lanes, share
+from stagewise.runtime.threads import SUM_BLOCK, Team, run_threads, share
 from stagewise.runtime.vector_memory import load, load_within, store
 from stagewise.runtime.vectors import (
     Lanes,
@@ -77,9 +77,9 @@ class LeafSolver(Struct):
     slots: I32
     rule: LeafRule
     gradients: Gradients
-    tallies: I64  # by lane, then by slot, then by copy, then by column
-    lane_stride: int
-    block: I64  # by lane, then by row, then by column
+    tallies: I64  # by thread, then by slot, then by copy, then by column
+    thread_stride: int
+    block: I64  # by thread, then by row, then by column
     totals: I64  # by slot, then by column
     sums: F64
     add_rows: Task
@@ -89,8 +89,8 @@ class LeafSolver(Struct):
             tree=tree, slots=slots, rule=rule, sums=np.zeros(tree.max_leaves * COLUMNS)
         )
         self.totals = np.zeros(len(self.sums), np.int64)
-        self.lane_stride = (max(tree.max_leaves, _COPIED_LEAVES) * _PADDED + 31) // 16 * 16
-        self.tallies = aligned_zeros(team.size * self.lane_stride, np.int64)
+        self.thread_stride = (max(tree.max_leaves, _COPIED_LEAVES) * _PADDED + 31) // 16 * 16
+        self.tallies = aligned_zeros(team.size * self.thread_stride, np.int64)
         self.block = aligned_zeros(team.size * _PADDED * _BLOCK, np.int64)
         self.add_rows = _add_rows.bind(self)
 
@@ -125,21 +125,21 @@ def _in_units(values: F32, row: int, scale: float) -> Lanes:
 
 
 @kernel
-def _add_rows(leaves: LeafSolver, lane: int) -> None:
+def _add_rows(leaves: LeafSolver, thread: int) -> None:
     """A row's three integers lie side by side, so that one addition takes them to its leaf.
 
     The fourth is where that lies among the tallies.
     """
     gradients, n_copies = leaves.gradients, _count_copies(leaves.tree)
     tallies, block = (
-        leaves.tallies[lane * leaves.lane_stride :],
-        leaves.block[lane * _PADDED * _BLOCK :],
+        leaves.tallies[thread * leaves.thread_stride :],
+        leaves.block[thread * _PADDED * _BLOCK :],
     )
     gradient_scale, hessian_scale = sum_scale(gradients, 0), sum_scale(gradients, 1)
     weight_scale = sum_scale(gradients, 2)
     weight = splat(weight_scale, np.int64, 8)
     copies = (lane_numbers(np.int32, 8) & n_copies - 1) * _PADDED
-    first, stop = share(gradients.n_rows, lane, gradients.n_lanes, SUM_BLOCK)
+    first, stop = share(gradients.n_rows, thread, gradients.n_threads, SUM_BLOCK)
     for start in range(first, stop, _BLOCK):
         slots = leaves.slots[start : start + _BLOCK]
         for row in range(0, len(slots), 8):
@@ -157,13 +157,13 @@ def _add_rows(leaves: LeafSolver, lane: int) -> None:
 
 @kernel
 def _add_up(leaves: LeafSolver) -> None:
-    run_lanes(leaves.gradients.team, leaves.add_rows, leaves.gradients.n_lanes)
+    run_threads(leaves.gradients.team, leaves.add_rows, leaves.gradients.n_threads)
     n_copies = _count_copies(leaves.tree)
     for slot in range(count_leaves(leaves.tree)):
         total = splat(0, np.int64, _PADDED)
-        for lane in range(leaves.gradients.n_lanes):
+        for thread in range(leaves.gradients.n_threads):
             for copy in range(slot * n_copies, (slot + 1) * n_copies):
-                at = lane * leaves.lane_stride + copy * _PADDED
+                at = thread * leaves.thread_stride + copy * _PADDED
                 total += load(leaves.tallies, at, _PADDED)
                 store(leaves.tallies, at, splat(0, np.int64, _PADDED))
         for column in range(COLUMNS):

@@ -15,7 +15,7 @@ from stagewise.runtime.kernels import inline, kernel
 from stagewise.runtime.random import random_bits, random_unit
 from stagewise.runtime.spans import F32
 from stagewise.runtime.structs import Struct
-from stagewise.runtime.threads import SUM_BLOCK, run_lanes, share
+from stagewise.runtime.threads import SUM_BLOCK, run_threads, share
 from stagewise.runtime.vector_memory import load_within, store_within
 from stagewise.runtime.vectors import (
     Lanes,
@@ -63,7 +63,7 @@ class RowSampler(Struct):
             routine = _draw_by_size
             aim = self._aim_goss if self._kind == "goss" else self._aim_mvs
             aim(*self._probe(key))
-        run_lanes(self.rows.team, routine.bind(self), self.rows.n_lanes)
+        run_threads(self.rows.team, routine.bind(self), self.rows.n_threads)
 
     def _probe(self, key: int) -> tuple[NDArray[Any], NDArray[Any]]:
         """Σg² and Σh² of the same few rows in every process."""
@@ -111,8 +111,8 @@ def _apply_factor(sampler: RowSampler, row: int, factor: Lanes) -> None:
 
 
 @kernel
-def _draw_uniformly(sampler: RowSampler, lane: int) -> None:
-    first, stop = share(sampler.rows.n_rows, lane, sampler.rows.n_lanes, SUM_BLOCK)
+def _draw_uniformly(sampler: RowSampler, thread: int) -> None:
+    first, stop = share(sampler.rows.n_rows, thread, sampler.rows.n_threads, SUM_BLOCK)
     for row in range(first, stop, LANES):
         is_kept = random_unit(sampler.key, row_numbers(sampler.rows, row)) < sampler.share
         _apply_factor(sampler, row, convert(is_kept, np.float32))
@@ -128,9 +128,9 @@ def _load_squares(rows: ScoredRows, values: F32, row: int) -> Lanes:
 
 
 @kernel
-def _draw_by_size(sampler: RowSampler, lane: int) -> None:
+def _draw_by_size(sampler: RowSampler, thread: int) -> None:
     rows = sampler.rows
-    first, stop = share(rows.n_rows, lane, rows.n_lanes, SUM_BLOCK)
+    first, stop = share(rows.n_rows, thread, rows.n_threads, SUM_BLOCK)
     for row in range(first, stop, LANES):
         curvature = sampler.hessian_factor * _load_squares(rows, rows.hessian, row)
         size = sqrt(_load_squares(rows, rows.gradient, row) + curvature)

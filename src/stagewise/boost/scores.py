@@ -5,7 +5,7 @@ from stagewise.losses.rows import ScoredRows, of_output
 from stagewise.runtime.kernels import kernel
 from stagewise.runtime.spans import I32
 from stagewise.runtime.structs import Struct, Task
-from stagewise.runtime.threads import SUM_BLOCK, run_lanes, share
+from stagewise.runtime.threads import SUM_BLOCK, run_threads, share
 
 
 class ScoreUpdate(Struct):
@@ -25,13 +25,13 @@ class ScoreUpdate(Struct):
 
 @kernel
 def _apply(update: ScoreUpdate) -> None:
-    run_lanes(update.rows.team, update.add_values, update.rows.n_lanes)
+    run_threads(update.rows.team, update.add_values, update.rows.n_threads)
 
 
 @kernel
-def _add_values(update: ScoreUpdate, lane: int) -> None:
+def _add_values(update: ScoreUpdate, thread: int) -> None:
     rows, width = update.rows, update.tree.width
-    first, stop = share(rows.n_rows, lane, rows.n_lanes, SUM_BLOCK)
+    first, stop = share(rows.n_rows, thread, rows.n_threads, SUM_BLOCK)
     for output in range(width):
         scores = of_output(rows, rows.scores, update.first_output + output)
         values = update.tree.values[output:]

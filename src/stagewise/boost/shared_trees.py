@@ -19,7 +19,7 @@ from stagewise.runtime.kernels import kernel
 from stagewise.runtime.random import random_bits
 from stagewise.runtime.spans import F64, I32
 from stagewise.runtime.structs import Struct
-from stagewise.runtime.threads import SUM_BLOCK, Team, run_lanes, share
+from stagewise.runtime.threads import SUM_BLOCK, Team, run_threads, share
 from stagewise.runtime.vector_memory import load_within, store_within
 
 
@@ -30,7 +30,7 @@ class _Shared(Struct):
     tree: GrowingTree  # with a value for each class
     slots: I32
     rule: LeafRule
-    n_lanes: int
+    n_threads: int
     shift: float  # which makes derivatives summable
     sums: F64  # by class, then by slot: the gradient and the hessian
 
@@ -47,21 +47,21 @@ class SharedTreeWorkspace(MemoryWorkspace):
         for update in filter(None, (self._train, self._validation)):
             update.tree = tree
         gradient, hessian = np.empty((2, rows.n_rows), np.float32)
-        n_lanes = min(rows.n_lanes, rows.n_outputs)
+        n_threads = min(rows.n_threads, rows.n_outputs)
         self._shared = _Shared(
             rows=rows,
             mixed=self._as_gradients(gradient, hessian),
             tree=tree,
             slots=self._finder.router.slots,
             rule=self._leaves.rule,
-            n_lanes=n_lanes,
+            n_threads=n_threads,
             sums=np.zeros(rows.n_outputs * 2 * tree.max_leaves),
         )
 
     def grow(self, output: int, key: int) -> GrowingTree:
         shared = self._shared
         shared.key = key
-        run_lanes(self._team, _mix_classes.bind(shared), shared.rows.n_lanes)
+        run_threads(self._team, _mix_classes.bind(shared), shared.rows.n_threads)
         shared.mixed.measure()
         shared.tree.n_nodes = self._finder.grow(shared.mixed, key).n_nodes
         return shared.tree
@@ -73,14 +73,14 @@ class SharedTreeWorkspace(MemoryWorkspace):
         mixed = self._leaves.solve(shared.mixed)
         # No row's derivative exceeds its weight.
         shared.shift = rounding_shift(mixed.reshape(-1, 3)[: count_leaves(tree), 2].sum())
-        run_lanes(self._team, _add_classes.bind(shared), shared.n_lanes)
+        run_threads(self._team, _add_classes.bind(shared), shared.n_threads)
         _step_classes(shared, shared.rows.spread.sum(shared.sums))
 
 
 @kernel
-def _mix_classes(shared: _Shared, lane: int) -> None:
+def _mix_classes(shared: _Shared, thread: int) -> None:
     rows = shared.rows
-    first, stop = share(rows.n_rows, lane, rows.n_lanes, SUM_BLOCK)
+    first, stop = share(rows.n_rows, thread, rows.n_threads, SUM_BLOCK)
     mixed = shared.mixed
     for output in range(rows.n_outputs):
         # A row's gradients add up to 0, so two of the classes always get opposite signs.
@@ -97,9 +97,9 @@ def _mix_classes(shared: _Shared, lane: int) -> None:
 
 
 @kernel
-def _add_classes(shared: _Shared, lane: int) -> None:
+def _add_classes(shared: _Shared, thread: int) -> None:
     rows, slots, shift, size = shared.rows, shared.slots, shared.shift, 2 * shared.tree.max_leaves
-    first, stop = share(rows.n_outputs, lane, shared.n_lanes, 1)
+    first, stop = share(rows.n_outputs, thread, shared.n_threads, 1)
     for output in range(first, stop):
         gradient = of_output(rows, rows.gradient, output)
         hessian = of_output(rows, rows.hessian, output)

@@ -58,7 +58,7 @@ class GpuGradients(Gradients):
     ) -> None:
         n_rows = rows.n_rows
         super().__init__(rows.gradient[:n_rows], rows.hessian[:n_rows], weight, is_bounded, team)
-        self.n_lanes = 1
+        self.n_threads = 1
         self.block_statistics = device.pinned(len(self.block_statistics), np.float64)
         self._statistics = device.zeros(len(self.block_statistics), np.float64)
         self.statistics_on_device = self._statistics

@@ -22,7 +22,7 @@ from stagewise.data.scratch import drop_pages
 from stagewise.runtime.kernels import kernel
 from stagewise.runtime.spans import F32, F64, I32, I64, U8, Bools
 from stagewise.runtime.structs import Struct
-from stagewise.runtime.threads import Team, run_lanes, share
+from stagewise.runtime.threads import Team, run_threads, share
 from stagewise.runtime.vector_memory import load_within
 from stagewise.runtime.vectors import lane_numbers, mask_bits, minimum, splat, where
 
@@ -85,7 +85,7 @@ class Bins(Struct):
         first_row = 0
         for batch, own in features.batches(rows):
             n_rows = batch.n_rows if own is None else len(own)
-            n_lanes = team.lanes_for(n_rows, _BLOCK)
+            n_threads = team.threads_for(n_rows, _BLOCK)
             job = _BinJob(
                 bins=self,
                 binning=binning,
@@ -95,11 +95,11 @@ class Bins(Struct):
                 n_rows=n_rows,
                 first_row=first_row,
                 first_feature=first_feature,
-                n_lanes=n_lanes,
-                block_rows=np.empty(n_lanes * _BLOCK, np.int64),
-                block_values=np.empty(n_lanes * _BLOCK),
+                n_threads=n_threads,
+                block_rows=np.empty(n_threads * _BLOCK, np.int64),
+                block_values=np.empty(n_threads * _BLOCK),
             )
-            run_lanes(team, _bin_rows.bind(job), n_lanes)
+            run_threads(team, _bin_rows.bind(job), n_threads)
             first_row += n_rows
             drop_pages(self.by_column)
 
@@ -113,19 +113,19 @@ class _BinJob(Struct):
     n_rows: int
     first_row: int  # where in the bins they go
     first_feature: int
-    n_lanes: int
+    n_threads: int
     block_rows: I64
     block_values: F64
 
 
 @kernel
-def _bin_rows(job: _BinJob, lane: int) -> None:
+def _bin_rows(job: _BinJob, thread: int) -> None:
     bins = job.bins
-    first, stop = share(job.n_rows, lane, job.n_lanes, 64)
+    first, stop = share(job.n_rows, thread, job.n_threads, 64)
     for start in range(first, stop, _BLOCK):
         count = minimum(_BLOCK, stop - start)
-        rows = job.block_rows[lane * _BLOCK :][:count]
-        values = job.block_values[lane * _BLOCK :][:count]
+        rows = job.block_rows[thread * _BLOCK :][:count]
+        values = job.block_values[thread * _BLOCK :][:count]
         for index in range(count):
             rows[index] = job.rows[start + index] if len(job.rows) else start + index
         for own in range(len(job.reader.addresses)):

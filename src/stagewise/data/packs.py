@@ -10,7 +10,7 @@ from stagewise.data.scratch import drop_pages, is_mapped
 from stagewise.runtime.kernels import kernel
 from stagewise.runtime.spans import I64, U8, aligned_zeros
 from stagewise.runtime.structs import Struct
-from stagewise.runtime.threads import Team, run_lanes, share
+from stagewise.runtime.threads import Team, run_threads, share
 from stagewise.runtime.vector_memory import load, store, store_within
 from stagewise.runtime.vectors import convert, minimum, repack, splat
 
@@ -33,19 +33,19 @@ class Packs(Struct):
     bins: Bins
     first_row: int  # of those that are being filled
     n_filled: int
-    n_lanes: int
-    blocks: U8  # by lane, then by row, then by pack of a group
+    n_threads: int
+    blocks: U8  # by thread, then by row, then by pack of a group
 
     def __init__(
         self, bins: Bins, binning: Binning, most_codes: int, features: Features, team: Team
     ) -> None:
         """A pack of several has at most `most_codes`. One feature alone has its bins as codes."""
-        super().__init__(bins=bins, n_lanes=team.lanes_for(bins.n_rows, _BLOCK))
+        super().__init__(bins=bins, n_threads=team.threads_for(bins.n_rows, _BLOCK))
         self._n_bins, self._team = binning.n_bins, team
         self._all = group_features((binning.n_bins - ~bins.has_missing).tolist(), most_codes)
         self._arrange(self._all)
         self.codes = features.allocate(self.stride * bins.n_rows)
-        self.blocks = aligned_zeros(self.n_lanes * _BLOCK * _GROUP, np.uint8)
+        self.blocks = aligned_zeros(self.n_threads * _BLOCK * _GROUP, np.uint8)
         self.fill()
 
     def keep_only(self, features: set[int]) -> None:
@@ -68,7 +68,7 @@ class Packs(Struct):
         step = _MAPPED_ROWS if is_mapped(columns) else max(n_rows, 1)
         for first in range(0, n_rows, step):
             self.first_row, self.n_filled = first, min(step, n_rows - first)
-            run_lanes(self._team, _pack_rows.bind(self), self.n_lanes)
+            run_threads(self._team, _pack_rows.bind(self), self.n_threads)
             drop_pages(columns)
 
 
@@ -86,9 +86,9 @@ def group_features(radices: list[int], most_codes: int) -> list[list[int]]:
 
 
 @kernel
-def _pack_rows(packs: Packs, lane: int) -> None:
-    block = packs.blocks[lane * _BLOCK * _GROUP :]
-    first, stop = share(packs.n_filled, lane, packs.n_lanes, _BLOCK)
+def _pack_rows(packs: Packs, thread: int) -> None:
+    block = packs.blocks[thread * _BLOCK * _GROUP :]
+    first, stop = share(packs.n_filled, thread, packs.n_threads, _BLOCK)
     first, stop = first + packs.first_row, stop + packs.first_row
     for start in range(first, stop, _BLOCK):
         count = minimum(_BLOCK, stop - start)

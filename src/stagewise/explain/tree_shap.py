@@ -20,7 +20,7 @@ from scipy import sparse
 from stagewise.data.binning import FeatureReader
 from stagewise.data.features import Features
 from stagewise.explain.tour import Tour
-from stagewise.model.lanes import claim_rows, lanes_for, run_batch
+from stagewise.model.threads import claim_rows, run_batch, threads_for
 from stagewise.model.walk import Paths, in_left_set
 from stagewise.model.walk_batch import read_slots
 from stagewise.runtime.kernels import Kernel, inline, kernel
@@ -37,14 +37,14 @@ class _Batch(Struct):
     tour: Tour
     reader: FeatureReader
     next_row: I64
-    n_lanes: int
+    n_threads: int
     n_levels: int
     share_start: I64  # the columns that each feature counts for
     share_column: I64
     share: F64
     n_columns: int
     shap: F64
-    rows: I64  # this and the next ones hold a part for each lane
+    rows: I64  # this and the next ones hold a part for each thread
     values: F64
     slots: F64
     stack: I64
@@ -52,16 +52,16 @@ class _Batch(Struct):
     inverses: F64
     credits: F64
 
-    def __init__(self, tour: Tour, shares: sparse.csr_array, block: int, n_lanes: int) -> None:
+    def __init__(self, tour: Tour, shares: sparse.csr_array, block: int, n_threads: int) -> None:
         paths, n_levels = tour.paths, tour.most_depth + 1
 
         def scratch(n_vectors: int, dtype: Any = np.float64) -> NDArray[Any]:
-            return aligned_zeros(n_lanes * n_vectors * block, dtype)
+            return aligned_zeros(n_threads * n_vectors * block, dtype)
 
         super().__init__(
             tour=tour,
             next_row=np.zeros(1, np.int64),
-            n_lanes=n_lanes,
+            n_threads=n_threads,
             n_levels=n_levels,
             share_start=shares.indptr.astype(np.int64),
             share_column=shares.indices.astype(np.int64),
@@ -91,10 +91,10 @@ class TreeShap:
             self._add_few(features, shap)
             return
         work = features.n_rows * len(self.tour.edges) * self.tour.paths.width * EDGE_NANOSECONDS
-        n_lanes = min(lanes_for(work, n_threads), features.n_rows // _MANY_ROWS + 1)
-        batch = _Batch(self.tour, self._shares, _MANY_ROWS, n_lanes)
+        n_used = min(threads_for(work, n_threads), features.n_rows // _MANY_ROWS + 1)
+        batch = _Batch(self.tour, self._shares, _MANY_ROWS, n_used)
         batch.reader, batch.shap = FeatureReader(features), shap
-        run_batch(_explain_many_rows, batch, n_lanes)
+        run_batch(_explain_many_rows, batch, n_used)
 
     def _add_few(self, features: Features, shap: NDArray[Any]) -> None:
         try:
@@ -128,7 +128,7 @@ def _explaining_kernel(block: int) -> Kernel[Any, None]:
         return bits
 
     @inline
-    def explain_tree(batch: _Batch, lane: int, tree: int, column: int, credits: F64) -> None:
+    def explain_tree(batch: _Batch, thread: int, tree: int, column: int, credits: F64) -> None:
         tour, paths, n_levels = batch.tour, batch.tour.paths, batch.n_levels
         edges = tour.edges[tour.tree_start[tree] : tour.tree_start[tree + 1]]
         n_points = tour.n_points[tree]
@@ -136,15 +136,15 @@ def _explaining_kernel(block: int) -> Kernel[Any, None]:
             tour.points[tour.point_start[tree] :],
             tour.point_weights[tour.point_start[tree] :],
         )
-        slots = batch.slots[lane * len(batch.slots) // batch.n_lanes :]
+        slots = batch.slots[thread * len(batch.slots) // batch.n_threads :]
         # For each depth: the edge, the rows with o = 1 for its feature, and those that went left.
-        path = batch.stack[lane * len(batch.stack) // batch.n_lanes :]
+        path = batch.stack[thread * len(batch.stack) // batch.n_threads :]
         following, went_left = path[n_levels:], path[2 * n_levels :]
         level = n_points * block
-        products = batch.products[lane * len(batch.products) // batch.n_lanes :]
+        products = batch.products[thread * len(batch.products) // batch.n_threads :]
         sums = products[n_levels * level :]
         # 1 / f(t) for o = 1, by depth and point: dividing anew would take longer than all the rest.
-        inverses = batch.inverses[lane * len(batch.inverses) // batch.n_lanes :]
+        inverses = batch.inverses[thread * len(batch.inverses) // batch.n_threads :]
         stray_ratios = tour.stray_ratios[tour.point_start[tree] :]
         path[0], following[0] = 0, (1 << block) - 1
         for point in range(n_points):
@@ -210,11 +210,11 @@ def _explaining_kernel(block: int) -> Kernel[Any, None]:
                 store(own, 0, splat(0.0, np.float64, block))
 
     @kernel
-    def explain_blocks(batch: _Batch, lane: int) -> None:
+    def explain_blocks(batch: _Batch, thread: int) -> None:
         paths = batch.tour.paths
-        slots = batch.slots[lane * len(batch.slots) // batch.n_lanes :]
-        credits = batch.credits[lane * len(batch.credits) // batch.n_lanes :]
-        rows, values = batch.rows[lane * block :], batch.values[lane * block :]
+        slots = batch.slots[thread * len(batch.slots) // batch.n_threads :]
+        credits = batch.credits[thread * len(batch.credits) // batch.n_threads :]
+        rows, values = batch.rows[thread * block :], batch.values[thread * block :]
         while True:
             start, n_rows = claim_rows(batch.next_row, block, batch.reader.n_rows)
             if n_rows <= 0:
@@ -224,7 +224,7 @@ def _explaining_kernel(block: int) -> Kernel[Any, None]:
                 for column in range(paths.width):
                     output = paths.tree_output[tree] + column
                     own = credits[output * len(paths.used) * block :]
-                    explain_tree(batch, lane, tree, column, own)
+                    explain_tree(batch, thread, tree, column, own)
             hand_out(batch, credits, start, n_rows)
 
     return explain_blocks

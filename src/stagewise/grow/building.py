@@ -24,7 +24,7 @@ from stagewise.grow.scan import padded
 from stagewise.runtime.kernels import inline, kernel, perform
 from stagewise.runtime.spans import I32, I64, aligned_zeros
 from stagewise.runtime.structs import Struct, Task
-from stagewise.runtime.threads import run_lanes, share
+from stagewise.runtime.threads import run_threads, share
 
 PLANES = 2
 # A tile is a cache line of each row, or less where that keeps its tallies in the first cache until
@@ -41,12 +41,12 @@ _BY_TILE = -1
 class Builder(Struct):
     nodes: NodeSearch
     packs: Packs
-    tile_tallies: I64  # by lane, then by pack of a tile; all zero between jobs
+    tile_tallies: I64  # by thread, then by pack of a tile; all zero between jobs
     shard_tallies: I64  # by shard, then by place, then by pack
     n_shard_places: int
     shard_places: I32  # by job, or _BY_TILE
     n_blocks: int  # of a shard, in which the jobs take turns while it is in the cache
-    running: I64  # by lane: two rows of a pack's running cells, each by plane
+    running: I64  # by thread: two rows of a pack's running cells, each by plane
     add_shard: Task
 
     def __init__(self, nodes: NodeSearch, packs: Packs) -> None:
@@ -81,7 +81,7 @@ def add_shards(builder: Builder) -> None:
         builder.shard_places[job] = n_places if is_large and n_places < most_places else _BY_TILE
         n_places += builder.shard_places[job] != _BY_TILE
     if n_places or partition.lists_on_demand:
-        run_lanes(nodes.team, builder.add_shard, partition.n_shards)
+        run_threads(nodes.team, builder.add_shard, partition.n_shards)
 
 
 @inline
@@ -100,8 +100,8 @@ def _shard_tallies(builder: Builder, shard: int, job: int) -> I64:
 
 
 @inline
-def _tile_tallies(builder: Builder, lane: int) -> I64:
-    return builder.tile_tallies[lane * _LARGE_TILE * PLANES * TALLY_CELLS :]
+def _tile_tallies(builder: Builder, thread: int) -> I64:
+    return builder.tile_tallies[thread * _LARGE_TILE * PLANES * TALLY_CELLS :]
 
 
 @kernel
@@ -124,9 +124,9 @@ def _add_shard(builder: Builder, shard: int) -> None:
 
 
 @kernel
-def add_tile(builder: Builder, lane: int, job: int, first: int, count: int) -> None:
+def add_tile(builder: Builder, thread: int, job: int, first: int, count: int) -> None:
     nodes, packs, words = builder.nodes, builder.packs, builder.nodes.words
-    tallies, size = _tile_tallies(builder, lane), tally_size(words)
+    tallies, size = _tile_tallies(builder, thread), tally_size(words)
     for shard in range(nodes.partition.n_shards):
         if builder.shard_places[job] == _BY_TILE:
             rows, n_rows = rows_of(nodes.partition, shard, nodes.built[job])
@@ -147,16 +147,16 @@ def _targets(nodes: NodeSearch, job: int, feature: int) -> tuple[I64, I64]:
 
 
 @kernel
-def finish_pack(builder: Builder, lane: int, job: int, pack: int, place: int) -> None:
+def finish_pack(builder: Builder, thread: int, job: int, pack: int, place: int) -> None:
     """Empty its tally into its features' cells. `place` is the pack's in the tile."""
     nodes, packs, stride = builder.nodes, builder.packs, builder.nodes.pool.plane_stride
     first, stop, n_cells = packs.starts[pack], packs.starts[pack + 1], padded(packs.n_codes[pack])
-    tally = _tile_tallies(builder, lane)[place * tally_size(nodes.words) :]
+    tally = _tile_tallies(builder, thread)[place * tally_size(nodes.words) :]
     if stop == first + 1:
         cells, parent_cells = _targets(nodes, job, packs.features[first])
         finish_planes(nodes.words, tally, cells, parent_cells, n_cells, stride)
         return
-    both = builder.running[2 * lane * PLANES * TALLY_CELLS :]
+    both = builder.running[2 * thread * PLANES * TALLY_CELLS :]
     finish_planes(nodes.words, tally, both, both[:0], n_cells, TALLY_CELLS)
     for plane in range(nodes.words.cell_format.n_planes):
         running, n_codes = both[plane * TALLY_CELLS :], packs.n_codes[pack]

@@ -58,12 +58,12 @@ class Bundle(Struct):
         self.cells = np.empty(np.diff(table.starts)[features].sum() + STEP, np.int32)
 
 
-def deal_features(table: EntryBins, n_lanes: int) -> list[NDArray[Any]]:
+def deal_features(table: EntryBins, n_threads: int) -> list[NDArray[Any]]:
     """Each thread's features, without those that have no entries."""
     counts = np.diff(table.starts)
     features = np.flatnonzero(counts)
     features = features[np.argsort(-counts[features], kind="stable")]
-    return [features[lane::n_lanes].copy() for lane in range(n_lanes)]
+    return [features[thread::n_threads].copy() for thread in range(n_threads)]
 
 
 @inline

@@ -18,7 +18,7 @@ from stagewise.runtime.maths import exact_float, nearest_integer
 from stagewise.runtime.random import random_bits
 from stagewise.runtime.spans import I64, aligned_zeros
 from stagewise.runtime.structs import Struct, Task
-from stagewise.runtime.threads import SUM_BLOCK, run_lanes, share
+from stagewise.runtime.threads import SUM_BLOCK, run_threads, share
 from stagewise.runtime.vector_memory import load_within, store_within
 from stagewise.runtime.vectors import (
     Lanes,
@@ -179,7 +179,7 @@ class Words(Struct):
 def _fill(words: Words) -> None:
     choose_scales(words.cell_format, words.gradients, words.is_narrow)
     words.n_faint[0] = 0
-    run_lanes(words.gradients.team, words.round_rows, words.gradients.n_lanes)
+    run_threads(words.gradients.team, words.round_rows, words.gradients.n_threads)
 
 
 @inline
@@ -206,9 +206,9 @@ def narrow_word(gradient: Lanes, hessian: Lanes, bits: Lanes, count_bits: int, s
 
 
 @kernel
-def _round_rows(words: Words, lane: int) -> None:
+def _round_rows(words: Words, thread: int) -> None:
     gradients, cell_format, n_rows = words.gradients, words.cell_format, words.n_rows
-    first, stop = share(n_rows, lane, gradients.n_lanes, SUM_BLOCK)
+    first, stop = share(n_rows, thread, gradients.n_threads, SUM_BLOCK)
     gradient_scale, hessian_scale = cell_format.gradient_scale, cell_format.hessian_scale
     count_bits, shift, key = cell_format.count_bits, cell_format.gradient_shift, cell_format.key
     if cell_format.n_planes > 1:

@@ -24,7 +24,7 @@ _ROUNDING = 1e-9  # of the level's largest scores: far more than all its sums ca
 @kernel
 def add_gain_changes(scan: BundleScan, side: int, cells: I64, stride: int, lines: I32) -> None:
     """Takes what `scan_bundle` does. Gains are in the units of scores."""
-    scanner = scan.nodes.lanes[scan.lane].scanners[side]
+    scanner = scan.nodes.threads[scan.thread].scanners[side]
     cell_format, changes, bands = scanner.cell_format, scan.changes, scan.bundle.band_of_line
     masses, l1, l2 = cells[(cell_format.n_planes - 1) * stride :], cell_format.l1, cell_format.l2
     total, total_mass = gradient_of(cell_format, cells[0]), mass_of(cell_format, masses[0])

@@ -21,7 +21,7 @@ from stagewise.runtime.spans import U8
 from stagewise.runtime.threads import Team
 
 # Every thread visits every row, which is worth it only for a few entries in each.
-_LANE_ENTRIES_PER_ROW = 3
+_THREAD_ENTRIES_PER_ROW = 3
 # With so many, scanning takes little time, and threads had better share the rows of one bundle.
 _SHARD_ENTRIES_PER_BIN = 128
 
@@ -35,11 +35,11 @@ class EntryFinder:
         del entries
         self.tree = GrowingTree(settings, table.n_rows, 1, bool(n_levels.any()))
         n_entries = int(table.starts[-1])
-        n_lanes = team.lanes_for(n_entries, _LANE_ENTRIES_PER_ROW * table.n_rows)
+        n_threads = team.threads_for(n_entries, _THREAD_ENTRIES_PER_ROW * table.n_rows)
         if n_entries > _SHARD_ENTRIES_PER_BIN * team.size * binning.n_bins.sum():
-            n_lanes = 1
+            n_threads = 1
         self.router = lists = _EntryLists(self.tree, table, team)
-        self._nodes = nodes = NodeSearch(lists, settings, table.n_features, train.spread, n_lanes)
+        self._nodes = nodes = NodeSearch(lists, settings, table.n_features, train.spread, n_threads)
         nodes.edges, nodes.edge_starts = binning.edges, binning.starts
         search = EntryLevels if self.tree.growth == OBLIVIOUS else EntrySearch
         self._search = search(nodes, table, binning)  # which `nodes` does not keep alive

@@ -24,7 +24,7 @@ from stagewise.runtime.vectors import lowest_one, mask_bits, maximum
 _PLACE_CELLS = 2 * FEATURE_CELLS + LANES  # at a power of two, places would share the cache's sets
 
 
-class _Lane(Struct):
+class _Thread(Struct):
     bounds: F64  # by member of its bundle
     order: I64  # of the members, by feature
     tallies: I64  # by place, then by plane; all zero between features, but for place 0
@@ -44,7 +44,7 @@ class EntryLevels(Struct):
     do_job: Task
     table: EntryBins
     n_bins: I64
-    lanes: Structs[_Lane]
+    threads: Structs[_Thread]
     labels: I64  # by row: its node's place plus `no_label`; at most that if in no open node
     no_label: int
     last_label: int
@@ -58,16 +58,16 @@ class EntryLevels(Struct):
         super().__init__(nodes=nodes, table=table, n_bins=binning.n_bins)
         self.search, tree = EntrySearch(nodes, table, binning), nodes.tree
         self.do_job, n_places = nodes.do_jobs, tree.max_leaves + 1
-        self.lanes = Structs(
-            _Lane(
-                bounds=np.zeros(len(lane.scan.bundle.features)),
-                order=np.argsort(lane.scan.bundle.features),
+        self.threads = Structs(
+            _Thread(
+                bounds=np.zeros(len(thread.scan.bundle.features)),
+                order=np.argsort(thread.scan.bundle.features),
                 tallies=aligned_zeros(n_places * _PLACE_CELLS, np.int64),
                 touched=aligned_zeros(n_places + 64, np.uint8),
                 running=aligned_zeros(2 * FEATURE_CELLS, np.int64),
                 gains=aligned_zeros(2 * FEATURE_CELLS, np.float64),
             )
-            for lane in self.search.lanes
+            for thread in self.search.threads
         )
         self.labels = np.full(table.n_rows, -1, np.int64)
         self.places, self.occupants = np.zeros((2, len(tree.nodes) + 1), np.int32)
@@ -104,12 +104,12 @@ def _do_job(levels: EntryLevels, unused: int) -> None:
 
 
 @kernel
-def _add_feature(levels: EntryLevels, lane: _Lane, feature: int) -> None:
+def _add_feature(levels: EntryLevels, thread: _Thread, feature: int) -> None:
     table, words, labels = levels.table, levels.nodes.words, levels.labels
     first, stop, no_label = table.starts[feature], table.starts[feature + 1], levels.no_label
-    rows, bins, touched = table.rows[first:stop], table.bins[first:stop], lane.touched
+    rows, bins, touched = table.rows[first:stop], table.bins[first:stop], thread.touched
     for plane in range(words.cell_format.n_planes):
-        tallies, own = lane.tallies[plane * FEATURE_CELLS :], words.planes[plane * words.n_rows :]
+        tallies, own = thread.tallies[plane * FEATURE_CELLS :], words.planes[plane * words.n_rows :]
         for entry in range(len(rows)):
             place = maximum(labels[rows[entry]] - no_label, 0)
             tallies[place * _PLACE_CELLS + bins[entry]] += own[rows[entry]]
@@ -118,21 +118,21 @@ def _add_feature(levels: EntryLevels, lane: _Lane, feature: int) -> None:
 
 
 @kernel
-def _finish_place(levels: EntryLevels, lane: _Lane, feature: int, place: int) -> None:
-    n_cells, lane.touched[place] = padded(levels.n_bins[feature]), 0
+def _finish_place(levels: EntryLevels, thread: _Thread, feature: int, place: int) -> None:
+    n_cells, thread.touched[place] = padded(levels.n_bins[feature]), 0
     for plane in range(levels.nodes.words.cell_format.n_planes):
-        tally = lane.tallies[place * _PLACE_CELLS + plane * FEATURE_CELLS :]
-        running, total = lane.running[plane * FEATURE_CELLS :], levels.totals[2 * place + plane]
+        tally = thread.tallies[place * _PLACE_CELLS + plane * FEATURE_CELLS :]
+        running, total = thread.running[plane * FEATURE_CELLS :], levels.totals[2 * place + plane]
         finish_entries(tally, levels.table.common[feature], total, running[:n_cells])
 
 
 @kernel
-def _offer_splits(levels: EntryLevels, lane_number: int) -> None:
-    lane, scan = levels.lanes[lane_number], levels.search.lanes[lane_number].scan
+def _offer_splits(levels: EntryLevels, thread_number: int) -> None:
+    thread, scan = levels.threads[thread_number], levels.search.threads[thread_number].scan
     bounds, features, scanner = (
-        lane.bounds,
+        thread.bounds,
         scan.bundle.features,
-        scan.nodes.lanes[lane_number].scanners[0],
+        scan.nodes.threads[thread_number].scanners[0],
     )
     take_bounds(scan, bounds)
     likeliest, highest = 0, 0.0
@@ -143,38 +143,38 @@ def _offer_splits(levels: EntryLevels, lane_number: int) -> None:
             likeliest, highest = member, bounds[member]
     shared = reset_level(scanner)
     if highest > 0:
-        _scan_feature(levels, lane_number, features[likeliest])
+        _scan_feature(levels, thread_number, features[likeliest])
     least_gain = shared[0].gain
     reset_level(scanner)  # the first of equal features must win, so they are scanned in order
     for index in range(len(bounds)):
-        bound = bounds[lane.order[index]]
+        bound = bounds[thread.order[index]]
         if bound >= least_gain and bound > shared[0].gain:
-            _scan_feature(levels, lane_number, features[lane.order[index]])
+            _scan_feature(levels, thread_number, features[thread.order[index]])
 
 
 @kernel
-def _scan_feature(levels: EntryLevels, lane_number: int, feature: int) -> None:
-    lane, scanners = levels.lanes[lane_number], levels.nodes.lanes[lane_number].scanners
-    _add_feature(levels, lane, feature)
+def _scan_feature(levels: EntryLevels, thread_number: int, feature: int) -> None:
+    thread, scanners = levels.threads[thread_number], levels.nodes.threads[thread_number].scanners
+    _add_feature(levels, thread, feature)
     n_cells = padded(levels.n_bins[feature])
-    gains = lane.gains[: n_cells * (1 + levels.table.has_missing[feature])]
+    gains = thread.gains[: n_cells * (1 + levels.table.has_missing[feature])]
     for start in range(0, levels.last_label - levels.no_label + 1, 64):
-        touched = mask_bits(load(lane.touched, start, 64) != 0)
+        touched = mask_bits(load(thread.touched, start, 64) != 0)
         while touched:
             place, touched = start + lowest_one(touched), touched & (touched - 1)
-            _finish_place(levels, lane, feature, place)
+            _finish_place(levels, thread, feature, place)
             scanners[1].node, scanners[1].feature = levels.occupants[place], feature
-            add_level_gains(scanners[1], gains, lane.running, n_cells, FEATURE_CELLS)
+            add_level_gains(scanners[1], gains, thread.running, n_cells, FEATURE_CELLS)
     take_level_gains(scanners[0].best, feature, gains, n_cells)
 
 
 @kernel
 def _follow(levels: EntryLevels, node: int) -> None:
     """Every open node of the level comes here, and empties its own place."""
-    split, lane = levels.nodes.tree.nodes[node:], levels.lanes[0]
-    feature, scanner = split[0].feature, levels.nodes.lanes[0].scanners[1]
+    split, thread = levels.nodes.tree.nodes[node:], levels.threads[0]
+    feature, scanner = split[0].feature, levels.nodes.threads[0].scanners[1]
     if not levels.is_followed:
-        _add_feature(levels, lane, feature)
-    _finish_place(levels, lane, feature, levels.places[node])
+        _add_feature(levels, thread, feature)
+    _finish_place(levels, thread, feature, levels.places[node])
     scanner.node, levels.is_followed = node, True
-    follow_level(scanner, split, lane.running, padded(levels.n_bins[feature]), FEATURE_CELLS)
+    follow_level(scanner, split, thread.running, padded(levels.n_bins[feature]), FEATURE_CELLS)

@@ -34,7 +34,7 @@ FEATURE_CELLS = MAX_BINS + 1
 
 class BundleScan(Struct):
     nodes: NodeSearch
-    lane: int
+    thread: int
     bundle: Bundle
     is_categorical: Bools
     tally: I64  # of one feature; all zero between uses
@@ -43,8 +43,10 @@ class BundleScan(Struct):
     changes: F64  # by cell
     parent_scores: float
 
-    def __init__(self, nodes: NodeSearch, lane: int, bundle: Bundle, is_categorical: Bools) -> None:
-        super().__init__(nodes=nodes, lane=lane, bundle=bundle, is_categorical=is_categorical)
+    def __init__(
+        self, nodes: NodeSearch, thread: int, bundle: Bundle, is_categorical: Bools
+    ) -> None:
+        super().__init__(nodes=nodes, thread=thread, bundle=bundle, is_categorical=is_categorical)
         self.tally = aligned_zeros(FEATURE_CELLS, np.int64)
         self.running = aligned_zeros(2 * FEATURE_CELLS, np.int64)
         if nodes.tree.growth == OBLIVIOUS:
@@ -64,7 +66,7 @@ def finish_entries(tally: I64, common: int, total: int, running: I64) -> None:
 @kernel
 def scan_bundle(scan: BundleScan, side: int, cells: I64, stride: int, lines: I32) -> None:
     """`cells` are the plain sums of one node of the job, and are zero outside `lines`."""
-    bundle, scanner = scan.bundle, scan.nodes.lanes[scan.lane].scanners[side]
+    bundle, scanner = scan.bundle, scan.nodes.threads[scan.thread].scanners[side]
     cell_format = scanner.cell_format
     masses, l2 = cells[(cell_format.n_planes - 1) * stride :], cell_format.l2
     shift, mass_mask = cell_format.gradient_shift, cell_format.mass_mask
@@ -118,8 +120,8 @@ def _scan_band(
 
 @kernel
 def _scan_member(scan: BundleScan, side: int, cells: I64, stride: int, member: int) -> None:
-    bundle, lane = scan.bundle, scan.nodes.lanes[scan.lane]
-    feature, scanner = bundle.features[member], lane.scanners[side]
+    bundle, thread = scan.bundle, scan.nodes.threads[scan.thread]
+    feature, scanner = bundle.features[member], thread.scanners[side]
     n_bins, common = bundle.n_bins[feature], bundle.table.common[feature]
     n_cells = padded(n_bins)
     for plane in range(scanner.cell_format.n_planes):
@@ -131,6 +133,6 @@ def _scan_member(scan: BundleScan, side: int, cells: I64, stride: int, member: i
 
     scanner.node = node_of(scan.nodes, 0, side)
     if scan.is_categorical[feature]:
-        scan_levels(scanner, lane.sorter, feature, scan.running, n_cells, FEATURE_CELLS)
+        scan_levels(scanner, thread.sorter, feature, scan.running, n_cells, FEATURE_CELLS)
     else:
         scan_feature(scanner, feature, scan.running, n_cells, FEATURE_CELLS)

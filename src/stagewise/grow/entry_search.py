@@ -15,7 +15,7 @@ from stagewise.grow.scan import LANES, reset
 from stagewise.runtime.kernels import kernel
 from stagewise.runtime.spans import I32, I64, prefetch
 from stagewise.runtime.structs import Struct, Structs, Task
-from stagewise.runtime.threads import SUM_BLOCK, run_lanes
+from stagewise.runtime.threads import SUM_BLOCK, run_threads
 from stagewise.runtime.vector_memory import load, store
 from stagewise.runtime.vectors import splat
 
@@ -24,7 +24,7 @@ from stagewise.runtime.vectors import splat
 _CELLS_PER_ENTRY = 3
 
 
-class _Lane(Struct):
+class _Thread(Struct):
     scan: BundleScan
     tallies: Structs[Tally]  # its own, and then those of the shards after the first
     all_lines: I32
@@ -42,14 +42,14 @@ class _Lane(Struct):
 
 class EntrySearch(Struct):
     nodes: NodeSearch
-    lanes: Structs[_Lane]
+    threads: Structs[_Thread]
     least_sharded_rows: int
     is_sharded: bool  # the job in hand
     add_shard: Task
     do_bundle: Task
 
     def __init__(self, nodes: NodeSearch, table: EntryBins, binning: EntryBinning) -> None:
-        shares = deal_features(table, len(nodes.lanes))
+        shares = deal_features(table, len(nodes.threads))
         bundles = [Bundle(table, binning, own) for own in shares]
         n_cells = np.array([len(bundle.band_of_line) * LANES for bundle in bundles])
         nodes.pool = HistogramPool(
@@ -62,20 +62,20 @@ class EntrySearch(Struct):
         least = max(int(n_cells.sum() * rows_per_cell * n_shards), SUM_BLOCK)
         is_sharded = len(bundles) < n_shards and least <= table.n_rows
         n_tallies = n_shards if is_sharded else 1
-        lanes = Structs(
-            _Lane(BundleScan(nodes, lane, own, binning.is_categorical), n_tallies)
-            for lane, own in enumerate(bundles)
+        threads = Structs(
+            _Thread(BundleScan(nodes, thread, own, binning.is_categorical), n_tallies)
+            for thread, own in enumerate(bundles)
         )
-        super().__init__(nodes=nodes, lanes=lanes)
+        super().__init__(nodes=nodes, threads=threads)
         self.least_sharded_rows = least if is_sharded else table.n_rows + 1
-        run_lanes(nodes.team, _list_cells.bind(self), len(lanes))
+        run_threads(nodes.team, _list_cells.bind(self), len(threads))
         self.add_shard, self.do_bundle = _add_shard.bind(self), _do_bundle.bind(self)
         nodes.do_jobs = _do_job.bind(self).unowned()
 
 
 @kernel
-def _list_cells(search: EntrySearch, lane: int) -> None:
-    list_cells(search.lanes[lane].scan.bundle)
+def _list_cells(search: EntrySearch, thread: int) -> None:
+    list_cells(search.threads[thread].scan.bundle)
 
 
 @kernel
@@ -83,46 +83,46 @@ def _do_job(search: EntrySearch, unused: int) -> None:
     nodes = search.nodes
     search.is_sharded = nodes.sizes[nodes.built[0]] >= search.least_sharded_rows
     if search.is_sharded:
-        run_lanes(nodes.team, search.add_shard, nodes.partition.n_shards)
-    run_lanes(nodes.team, search.do_bundle, len(search.lanes))
+        run_threads(nodes.team, search.add_shard, nodes.partition.n_shards)
+    run_threads(nodes.team, search.do_bundle, len(search.threads))
 
 
 @kernel
 def _add_shard(search: EntrySearch, shard: int) -> None:
     rows, n_rows = rows_of(search.nodes.partition, shard, search.nodes.built[0])
-    for lane in range(len(search.lanes)):
-        add_entries(search.lanes[lane].tallies[shard], search.nodes.words, rows, n_rows, False)
+    for thread in range(len(search.threads)):
+        add_entries(search.threads[thread].tallies[shard], search.nodes.words, rows, n_rows, False)
 
 
 @kernel
-def _do_bundle(search: EntrySearch, lane_number: int) -> None:
-    nodes, pool, lane = search.nodes, search.nodes.pool, search.lanes[lane_number]
-    built, derived, tally = nodes.built[0], nodes.derived[0], lane.tallies[0]
-    n_planes, lines = nodes.words.cell_format.n_planes, lane.all_lines
+def _do_bundle(search: EntrySearch, thread_number: int) -> None:
+    nodes, pool, thread = search.nodes, search.nodes.pool, search.threads[thread_number]
+    built, derived, tally = nodes.built[0], nodes.derived[0], thread.tallies[0]
+    n_planes, lines = nodes.words.cell_format.n_planes, thread.all_lines
     is_kept = nodes.sizes[built] >= pool.least_rows  # as every sharded node is
     for shard in range(nodes.partition.n_shards):
         if not search.is_sharded:
             rows, n_rows = rows_of(nodes.partition, shard, built)
             add_entries(tally, nodes.words, rows, n_rows, not is_kept)
         elif shard:
-            move_tally(lane.tallies[shard].cells, tally.cells, n_planes * tally.n_cells)
+            move_tally(thread.tallies[shard].cells, tally.cells, n_planes * tally.n_cells)
     if not is_kept:
-        lines = lane.touched_lines[: take_marked_lines(tally, lane.touched_lines)]
+        lines = thread.touched_lines[: take_marked_lines(tally, thread.touched_lines)]
 
-    reset(nodes.lanes[lane_number].scanners[0])
-    reset(nodes.lanes[lane_number].scanners[1])
+    reset(nodes.threads[thread_number].scanners[0])
+    reset(nodes.threads[thread_number].scanners[1])
     if nodes.tree.nodes[built].is_open:
-        _scan(lane.scan, 0, tally.cells, tally.n_cells, lines)
+        _scan(thread.scan, 0, tally.cells, tally.n_cells, lines)
     none = tally.cells[:0]
     for plane in range(n_planes):
         offset = plane * pool.plane_stride
-        kept = cells_of(pool, built, lane_number)[offset:] if is_kept else none
-        parent = cells_of(pool, derived, lane_number)[offset:] if derived != NO_NODE else none
+        kept = cells_of(pool, built, thread_number)[offset:] if is_kept else none
+        parent = cells_of(pool, derived, thread_number)[offset:] if derived != NO_NODE else none
         _empty_tally(tally.cells[plane * tally.n_cells :], lines, kept, parent)
     if derived != NO_NODE:
-        cells = cells_of(pool, derived, lane_number)
-        _scan(lane.scan, 1, cells, pool.plane_stride, lane.all_lines)
-    offer(nodes.lanes[lane_number], 0)
+        cells = cells_of(pool, derived, thread_number)
+        _scan(thread.scan, 1, cells, pool.plane_stride, thread.all_lines)
+    offer(nodes.threads[thread_number], 0)
 
 
 @kernel

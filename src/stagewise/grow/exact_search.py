@@ -25,14 +25,14 @@ from stagewise.model.trees import LEAF
 from stagewise.runtime.kernels import kernel
 from stagewise.runtime.spans import I64, Bools, aligned_zeros
 from stagewise.runtime.structs import Struct, Structs, Task
-from stagewise.runtime.threads import Team, run_lanes, share
+from stagewise.runtime.threads import Team, run_threads, share
 from stagewise.runtime.vectors import maximum, minimum
 
 # A thread's share of a job's items must outweigh the hand-over.
 _LEAST_SHARE = 1024
 
 
-class ExactLane(Struct):
+class ExactThread(Struct):
     """What one thread works with."""
 
     cells: I64  # by plane
@@ -51,11 +51,11 @@ class ExactSearch(Struct):
     is_categorical: Bools
     words: Words
     columns: ColumnSampler
-    lanes: Structs[ExactLane]
+    threads: Structs[ExactThread]
     plane_stride: int
     # The job in hand: the root, or two siblings.
     first_node: int
-    n_lanes: int
+    n_threads: int
     allowed: Bools  # by node of the job, then by feature
     scan_features: Task
 
@@ -75,8 +75,8 @@ class ExactSearch(Struct):
         self.words = Words(cell_format, rows.n_rows)
         self.columns = make_sampler(settings, n_features, rows.tree)
         self.plane_stride = stride = padded(rows.n_rows + 1) + LANES
-        self.lanes = Structs(
-            ExactLane(
+        self.threads = Structs(
+            ExactThread(
                 cells=aligned_zeros(stride * n_planes, np.int64),
                 spare=aligned_zeros(stride, np.int64),
                 scanners=Structs(
@@ -121,12 +121,12 @@ def _examine(search: ExactSearch, first_node: int) -> None:
         allow_features(search.columns, tree, first_node + side, allowed)
         n_rows += size_of(search.rows, first_node + side)
     n_shares = maximum(n_rows * search.columns.per_tree // _LEAST_SHARE, 1)
-    search.first_node, search.n_lanes = first_node, minimum(len(search.lanes), n_shares)
-    run_lanes(search.team, search.scan_features, search.n_lanes)
+    search.first_node, search.n_threads = first_node, minimum(len(search.threads), n_shares)
+    run_threads(search.team, search.scan_features, search.n_threads)
     for side in range(n_nodes):
         node = tree.nodes[first_node + side]
-        for lane in range(search.n_lanes):
-            scanner = search.lanes[lane].scanners[side]
+        for thread in range(search.n_threads):
+            scanner = search.threads[thread].scanners[side]
             if scanner.best[0].feature != LEAF and scanner.best[0].gain > node.gain:
                 take_split(tree, first_node + side, scanner.best, scanner.best_bin_set)
         if node.feature != LEAF:
@@ -134,32 +134,34 @@ def _examine(search: ExactSearch, first_node: int) -> None:
 
 
 @kernel
-def _scan_features(search: ExactSearch, lane_number: int) -> None:
+def _scan_features(search: ExactSearch, thread_number: int) -> None:
     """Hand each feature's items down to the job's nodes, and scan them while they are cached."""
-    lane, columns, first_node = search.lanes[lane_number], search.columns, search.first_node
-    cells, stride = lane.cells, search.plane_stride
-    reset(lane.scanners[0])
-    reset(lane.scanners[1])
-    first, stop = share(columns.per_tree, lane_number, search.n_lanes, 1)
+    thread, columns, first_node = search.threads[thread_number], search.columns, search.first_node
+    cells, stride = thread.cells, search.plane_stride
+    reset(thread.scanners[0])
+    reset(thread.scanners[1])
+    first, stop = share(columns.per_tree, thread_number, search.n_threads, 1)
     for position in range(first, stop):
         feature = columns.tree_features[position]
-        hand_down(search.rows, first_node, feature, lane.spare)
+        hand_down(search.rows, first_node, feature, thread.spare)
         for side in range(2 if first_node else 1):
             is_allowed = search.allowed[side * columns.n_features + feature]
             if is_allowed and search.tree.nodes[first_node + side].is_open:
                 items = items_of(search.rows, first_node + side, feature)
                 n_cells = padded(run_cells(items, search.words, cells, stride))
-                lane.scanners[side].node = first_node + side
+                thread.scanners[side].node = first_node + side
                 if search.is_categorical[feature]:
-                    scan_levels(lane.scanners[side], lane.sorter, feature, cells, n_cells, stride)
+                    scan_levels(
+                        thread.scanners[side], thread.sorter, feature, cells, n_cells, stride
+                    )
                 else:
-                    scan_feature(lane.scanners[side], feature, cells, n_cells, stride)
+                    scan_feature(thread.scanners[side], feature, cells, n_cells, stride)
 
 
 @kernel
 def _place_split(search: ExactSearch, index: int) -> None:
     """Restate a split of the node's own cells in ranks and values."""
-    node, spare = search.tree.nodes[index], search.lanes[0].spare
+    node, spare = search.tree.nodes[index], search.threads[0].spare
     candidates = spare[: list_candidates(items_of(search.rows, index, node.feature), spare)]
     if node.is_categorical:
         for cell in range(len(candidates)):

@@ -10,7 +10,7 @@ from stagewise.data.sums import totals
 from stagewise.runtime.kernels import inline, kernel
 from stagewise.runtime.spans import F32, F64, U32
 from stagewise.runtime.structs import Struct, Task
-from stagewise.runtime.threads import SUM_BLOCK, Team, run_lanes, share
+from stagewise.runtime.threads import SUM_BLOCK, Team, run_threads, share
 from stagewise.runtime.vector_memory import load_within
 from stagewise.runtime.vectors import lane_max, lane_sum, maximum, reinterpret, splat
 
@@ -41,7 +41,7 @@ class Gradients(Struct):
     weight_bound: float  # a power of two
     hessian_peak: float
     team: Team
-    n_lanes: int
+    n_threads: int
     measure_blocks: Task
     block_statistics: F64
     statistics: F64
@@ -62,7 +62,7 @@ class Gradients(Struct):
         self.sample = weight if is_sampled and len(weight) else NO_WEIGHTS
         self.n_rows, self.width = n_rows, gradient.size // n_rows if n_rows else 1
         self.spread, self.numbers = spread, spread.numbers()
-        self.n_lanes = team.lanes_for(n_rows, SUM_BLOCK)
+        self.n_threads = team.threads_for(n_rows, SUM_BLOCK)
         self.block_statistics = np.empty(-(-n_rows // SUM_BLOCK) * STATISTICS)
         self.statistics = np.empty(STATISTICS)
         self.team, self.measure_blocks = team, _measure_blocks.bind(self)
@@ -99,14 +99,14 @@ def _merged(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
 
 @kernel
 def _measure(gradients: Gradients) -> bool:
-    run_lanes(gradients.team, gradients.measure_blocks, gradients.n_lanes)
+    run_threads(gradients.team, gradients.measure_blocks, gradients.n_threads)
     return add_blocks(gradients)
 
 
 @kernel
-def _measure_blocks(gradients: Gradients, lane: int) -> None:
+def _measure_blocks(gradients: Gradients, thread: int) -> None:
     n_rows = gradients.n_rows
-    first, stop = share(n_rows, lane, gradients.n_lanes, SUM_BLOCK)
+    first, stop = share(n_rows, thread, gradients.n_threads, SUM_BLOCK)
     for start in range(first, stop, SUM_BLOCK):
         hessians = gradients.hessian[start : start + SUM_BLOCK]
         absolute = signed = hessian = weight = steepest = peak = splat(0, np.float32, LANES)

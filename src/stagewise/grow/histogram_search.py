@@ -21,7 +21,7 @@ from stagewise.grow.tree import OBLIVIOUS
 from stagewise.runtime.kernels import inline, kernel, perform
 from stagewise.runtime.spans import F64, I64, aligned_zeros
 from stagewise.runtime.structs import PythonTask, Struct, Task
-from stagewise.runtime.threads import run_lanes, share
+from stagewise.runtime.threads import run_threads, share
 from stagewise.runtime.vectors import minimum
 
 
@@ -30,9 +30,9 @@ class HistogramSearch(Struct):
     binning: Binning
     packs: Packs
     builder: Builder
-    builds: bool  # what the lanes do in their turn
+    builds: bool  # what the threads do in their turn
     scans: bool
-    do_lane: Task
+    do_packs: Task
     exchange: Task  # sums the built histograms over all processes, and derives the others
     level_gains: F64  # of an oblivious tree: by feature, then by the missing side, then by cut
     gain_starts: I64  # by feature
@@ -47,16 +47,16 @@ class HistogramSearch(Struct):
         max_jobs: int,
     ) -> None:
         tree, team, n_features = partition.tree, partition.team, len(binning.n_bins)
-        n_lanes = team.lanes_for(packs.n_packs, 1)
-        nodes = NodeSearch(partition, settings, n_features, spread, n_lanes, max_jobs)
+        n_threads = team.threads_for(packs.n_packs, 1)
+        nodes = NodeSearch(partition, settings, n_features, spread, n_threads, max_jobs)
         super().__init__(nodes=nodes, packs=packs, binning=binning, builder=Builder(nodes, packs))
         nodes.edges, nodes.edge_starts = binning.tables, np.arange(n_features) * TABLE_SIZE
-        first_packs = np.arange(n_lanes + 1) * packs.n_packs // n_lanes
+        first_packs = np.arange(n_threads + 1) * packs.n_packs // n_threads
         owners, n_cells = np.empty(n_features, np.int64), padded(binning.n_bins)
-        owners[packs.features] = np.repeat(range(n_lanes), np.diff(packs.starts[first_packs]))
+        owners[packs.features] = np.repeat(range(n_threads), np.diff(packs.starts[first_packs]))
         nodes.pool = HistogramPool(tree, n_cells, PLANES, owners if spread.is_alone else 0)
         nodes.do_jobs = _do_jobs.bind(self).unowned()
-        self.do_lane = _do_lane.bind(self)
+        self.do_packs = _do_packs.bind(self)
         self.exchanging = None
         if not spread.is_alone:
             room = np.empty(PLANES * max_jobs * n_cells.sum(), np.int64)
@@ -75,58 +75,61 @@ def _do_jobs(search: HistogramSearch, unused: int) -> None:
     nodes = search.nodes
     add_shards(search.builder)
     search.builds, search.scans = True, nodes.is_alone
-    run_lanes(nodes.team, search.do_lane, len(nodes.lanes))
+    run_threads(nodes.team, search.do_packs, len(nodes.threads))
     if not nodes.is_alone:
         perform(search.exchange, 0)
         search.builds, search.scans = False, True
-        run_lanes(nodes.team, search.do_lane, len(nodes.lanes))
+        run_threads(nodes.team, search.do_packs, len(nodes.threads))
 
 
 @inline
-def packs_of(search: HistogramSearch, lane: int) -> tuple[int, int]:
+def packs_of(search: HistogramSearch, thread: int) -> tuple[int, int]:
     if search.nodes.team.is_resting:  # then one scan, with one bar to pass, is quicker
-        return 0, 0 if lane else search.packs.n_packs
-    return share(search.packs.n_packs, lane, len(search.nodes.lanes), 1)
+        return 0, 0 if thread else search.packs.n_packs
+    return share(search.packs.n_packs, thread, len(search.nodes.threads), 1)
 
 
 @kernel
-def _do_lane(search: HistogramSearch, lane: int) -> None:
+def _do_packs(search: HistogramSearch, thread: int) -> None:
     nodes, packs = search.nodes, search.packs
-    first, stop = packs_of(search, lane)
+    first, stop = packs_of(search, thread)
     for job in range(nodes.n_jobs):
         for side in range(count_sides(nodes, job)):
-            scanner, size = nodes.lanes[lane].scanners[side], nodes.sizes[node_of(nodes, job, side)]
+            scanner, size = (
+                nodes.threads[thread].scanners[side],
+                nodes.sizes[node_of(nodes, job, side)],
+            )
             scanner.has_few_rows = nodes.is_alone and size < 1 << scanner.cell_format.count_bits
             reset(scanner)
         tile = tile_size(search.builder, job)
         for start in range(first, stop, tile):
             count = minimum(tile, stop - start)
             if search.builds:
-                add_tile(search.builder, lane, job, start, count)
+                add_tile(search.builder, thread, job, start, count)
             for pack in range(start, start + count):
                 if search.builds:
-                    finish_pack(search.builder, lane, job, pack, pack - start)
+                    finish_pack(search.builder, thread, job, pack, pack - start)
                 for member in range(packs.starts[pack], packs.starts[pack + 1] * search.scans):
-                    _scan_feature(search, lane, job, packs.features[member])
-        offer(nodes.lanes[lane], job)
+                    _scan_feature(search, thread, job, packs.features[member])
+        offer(nodes.threads[thread], job)
 
 
 @kernel
-def _scan_feature(search: HistogramSearch, lane_number: int, job: int, feature: int) -> None:
+def _scan_feature(search: HistogramSearch, thread_number: int, job: int, feature: int) -> None:
     nodes, pool = search.nodes, search.nodes.pool
-    lane, n_cells = nodes.lanes[lane_number], count_cells(pool, feature)
+    thread, n_cells = nodes.threads[thread_number], count_cells(pool, feature)
     for turn in range(count_sides(nodes, job)):
         # A level's gains are summed in the nodes' order, whichever of them was built.
         side = turn ^ (NO_NODE < nodes.derived[job] < nodes.built[job])
         node = node_of(nodes, job, side)
         if allowed_for(nodes, job, side)[feature] and nodes.tree.nodes[node].is_open:
-            scanner, cells = lane.scanners[side], cells_of(pool, node, feature)
+            scanner, cells = thread.scanners[side], cells_of(pool, node, feature)
             scanner.node, scanner.feature = node, feature
             if nodes.tree.growth == OBLIVIOUS:
                 gains = level_gains_of(search, feature)
                 add_level_gains(scanner, gains, cells, n_cells, pool.plane_stride)
             elif search.binning.is_categorical[feature]:
-                scan_levels(scanner, lane.sorter, feature, cells, n_cells, pool.plane_stride)
+                scan_levels(scanner, thread.sorter, feature, cells, n_cells, pool.plane_stride)
             else:
                 scan_feature(scanner, feature, cells, n_cells, pool.plane_stride)
 
@@ -138,10 +141,10 @@ def level_gains_of(search: HistogramSearch, feature: int) -> F64:
 
 
 @kernel
-def offer_splits(search: HistogramSearch, lane: int) -> None:
+def offer_splits(search: HistogramSearch, thread: int) -> None:
     nodes = search.nodes
-    shared = reset_level(nodes.lanes[lane].scanners[0])
-    first, stop = packs_of(search, lane)
+    shared = reset_level(nodes.threads[thread].scanners[0])
+    first, stop = packs_of(search, thread)
     for member in range(search.packs.starts[first], search.packs.starts[stop]):
         feature = search.packs.features[member]
         n_cells = count_cells(nodes.pool, feature)
@@ -153,5 +156,5 @@ def _follow(search: HistogramSearch, node: int) -> None:
     nodes, pool = search.nodes, search.nodes.pool
     split = nodes.tree.nodes[node:]
     cells, n_cells = cells_of(pool, node, split[0].feature), count_cells(pool, split[0].feature)
-    nodes.lanes[0].scanners[1].node = node
-    follow_level(nodes.lanes[0].scanners[1], split, cells, n_cells, pool.plane_stride)
+    nodes.threads[0].scanners[1].node = node
+    follow_level(nodes.threads[0].scanners[1], split, cells, n_cells, pool.plane_stride)

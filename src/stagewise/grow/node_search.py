@@ -32,13 +32,13 @@ from stagewise.model.trees import LEAF
 from stagewise.runtime.kernels import inline, kernel, perform
 from stagewise.runtime.spans import F64, I32, I64, U8, Bools, aligned_zeros
 from stagewise.runtime.structs import Struct, Structs, Task
-from stagewise.runtime.threads import Team, run_lanes
+from stagewise.runtime.threads import Team, run_threads
 from stagewise.runtime.vectors import maximum
 
 NO_NODE = -1
 
 
-class ScanLane(Struct):
+class ScanThread(Struct):
     """What one thread scans with, and the best split that it found for each side of each job."""
 
     scanners: Structs[Scanner]  # for the node that is built, and for its sibling
@@ -54,7 +54,7 @@ class NodeSearch(Struct):
     partition: Partition
     pool: HistogramPool
     columns: ColumnSampler
-    lanes: Structs[ScanLane]
+    threads: Structs[ScanThread]
     edges: F64  # bin b of feature f holds the values up to `edges[edge_starts[f] + b - 1]`
     edge_starts: I64
     search: Task
@@ -65,9 +65,9 @@ class NodeSearch(Struct):
     built: I32
     derived: I32
     allowed: Bools  # by job, then by side, then by feature
-    do_jobs: Task  # calls `offer` for each job on each lane, unless the tree is oblivious
+    do_jobs: Task  # calls `offer` for each job on each thread, unless the tree is oblivious
     # Of an oblivious tree, once a level's jobs are done:
-    offer_splits: Task  # leaves a lane's best split for the level in its first scanner
+    offer_splits: Task  # leaves a thread's best split for the level in its first scanner
     follow_split: Task  # given a node that has a copy of the level's split, calls `follow_level`
 
     def __init__(
@@ -76,7 +76,7 @@ class NodeSearch(Struct):
         settings: TreeSettings,
         n_features: int,
         spread: Spread,
-        n_lanes: int,
+        n_threads: int,
         max_jobs: int = 1,
     ) -> None:
         tree, team, n_rows = partition.tree, partition.team, spread.count(partition.n_rows)
@@ -88,8 +88,8 @@ class NodeSearch(Struct):
         self.built, self.derived = np.zeros((2, max_jobs), np.int32)
         partition.wanted = self.built
         self.allowed = np.ones(2 * max_jobs * n_features, np.bool_)
-        self.lanes = Structs(
-            ScanLane(
+        self.threads = Structs(
+            ScanThread(
                 scanners=Structs(
                     make_scanner(cell_format, MAX_BINS + 1, tree, settings) for _ in range(2)
                 ),
@@ -97,7 +97,7 @@ class NodeSearch(Struct):
                 nodes=aligned_zeros(2 * max_jobs, NODE),
                 bin_sets=aligned_zeros(2 * max_jobs * BIN_SET_BYTES, np.uint8),
             )
-            for _ in range(n_lanes)
+            for _ in range(n_threads)
         )
         self.search = (_search_level if tree.growth == OBLIVIOUS else _search_new_nodes).bind(self)
 
@@ -123,11 +123,11 @@ def allowed_for(search: NodeSearch, job: int, side: int) -> Bools:
 
 
 @kernel
-def offer(lane: ScanLane, job: int) -> None:
-    """Keep the scanners' best splits as the lane's for this job."""
+def offer(thread: ScanThread, job: int) -> None:
+    """Keep the scanners' best splits as the thread's for this job."""
     for side in range(2):
-        scanner = lane.scanners[side]
-        take_split(lane, 2 * job + side, scanner.best, scanner.best_bin_set)
+        scanner = thread.scanners[side]
+        take_split(thread, 2 * job + side, scanner.best, scanner.best_bin_set)
 
 
 @kernel
@@ -210,14 +210,14 @@ def _do_jobs(search: NodeSearch) -> None:
 
 @kernel
 def _take_best(search: NodeSearch, position: int, index: int) -> None:
-    """Give a node the best of the lanes' splits. Of equal ones, that of the first feature."""
+    """Give a node the best of the threads' splits. Of equal ones, that of the first feature."""
     node = search.tree.nodes[index]
-    for number in range(len(search.lanes)):
-        lane = search.lanes[number]
-        best = lane.nodes[position]
+    for number in range(len(search.threads)):
+        thread = search.threads[number]
+        best = thread.nodes[position]
         wins_tie = best.gain == node.gain and best.feature < node.feature
         if best.feature != LEAF and (best.gain > node.gain or wins_tie):
-            take_split(search.tree, index, lane.nodes[position:], bin_set_of(lane, position))
+            take_split(search.tree, index, thread.nodes[position:], bin_set_of(thread, position))
     if node.feature != LEAF:
         node.threshold = search.edges[search.edge_starts[node.feature] + node.cut - 1]
 
@@ -226,9 +226,9 @@ def _take_best(search: NodeSearch, position: int, index: int) -> None:
 def _search_level(search: NodeSearch, unused: int) -> None:
     tree = search.tree
     _search_new_nodes(search, 0)
-    run_lanes(search.team, search.offer_splits, len(search.lanes))
-    for lane in range(len(search.lanes)):
-        offer(search.lanes[lane], 0)
+    run_threads(search.team, search.offer_splits, len(search.threads))
+    for thread in range(len(search.threads)):
+        offer(search.threads[thread], 0)
     for index in range(tree.first_new, tree.n_nodes):
         if tree.nodes[index].is_open:
             _take_best(search, 0, index)

@@ -25,14 +25,14 @@ from stagewise.runtime.kernels import inline, kernel
 from stagewise.runtime.maths import exact_float
 from stagewise.runtime.spans import F64, I32, I64, aligned_zeros
 from stagewise.runtime.structs import Struct, Task
-from stagewise.runtime.threads import Team, run_lanes, share
+from stagewise.runtime.threads import Team, run_threads, share
 from stagewise.runtime.vector_memory import load, store
 from stagewise.runtime.vectors import Lanes, maximum, minimum, splat, where
 
 _TILE = 16
 _TILE_CELLS = _TILE * TALLY_CELLS
 # The body's and the tail's running cells, each in two planes, and then the tallies.
-_LANE_CELLS = 4 * _TILE_CELLS + 2 * _TILE_CELLS
+_THREAD_CELLS = 4 * _TILE_CELLS + 2 * _TILE_CELLS
 
 
 class OrderedSearch(Struct):
@@ -40,7 +40,7 @@ class OrderedSearch(Struct):
 
     plain: HistogramSearch
     part_starts: I64
-    cells: I64  # by lane
+    cells: I64  # by thread
     agreement: F64  # Σ -step·G over the tails, laid out as the level's gains
     step_squares: F64  # Σ step²·H
     do_features: Task
@@ -58,7 +58,7 @@ class OrderedSearch(Struct):
         partition = BinLists(tree, packs.bins, team)
         plain = HistogramSearch(partition, packs, binning, settings, ALONE, max_jobs=1)
         super().__init__(plain=plain, part_starts=part_starts)
-        self.cells = aligned_zeros(len(plain.nodes.lanes) * _LANE_CELLS, np.int64)
+        self.cells = aligned_zeros(len(plain.nodes.threads) * _THREAD_CELLS, np.int64)
         self.agreement = aligned_zeros(len(plain.level_gains), np.float64)
         self.step_squares = aligned_zeros(len(plain.level_gains), np.float64)
         self.do_features = _do_features.bind(self)
@@ -69,14 +69,14 @@ class OrderedSearch(Struct):
 @kernel
 def _do_job(search: OrderedSearch, unused: int) -> None:
     nodes = search.plain.nodes
-    run_lanes(nodes.team, search.do_features, len(nodes.lanes))
+    run_threads(nodes.team, search.do_features, len(nodes.threads))
 
 
 @kernel
-def _do_features(search: OrderedSearch, lane: int) -> None:
+def _do_features(search: OrderedSearch, thread: int) -> None:
     """Both nodes are added up from their rows: keeping every part's histogram would be slower."""
-    nodes, cells = search.plain.nodes, search.cells[lane * _LANE_CELLS :]
-    first, stop = share(search.plain.packs.bins.n_features, lane, len(nodes.lanes), 1)
+    nodes, cells = search.plain.nodes, search.cells[thread * _THREAD_CELLS :]
+    first, stop = share(search.plain.packs.bins.n_features, thread, len(nodes.threads), 1)
     for side in range(count_sides(nodes, 0)):
         node = node_of(nodes, 0, side)
         for start in range(first, stop if nodes.tree.nodes[node].is_open else first, _TILE):
@@ -87,7 +87,7 @@ def _do_features(search: OrderedSearch, lane: int) -> None:
                 for feature in range(start, start + count):
                     own = cells[(feature - start) * TALLY_CELLS :]
                     if body == 0:
-                        _scan_plainly(search, lane, side, feature, own)
+                        _scan_plainly(search, thread, side, feature, own)
                     if n_body_rows and n_tail_rows:
                         _add_agreement(search, feature, own)
 
@@ -125,7 +125,7 @@ def _add_part(
 
 
 @kernel
-def _scan_plainly(search: OrderedSearch, lane: int, side: int, feature: int, parts: I64) -> None:
+def _scan_plainly(search: OrderedSearch, thread: int, side: int, feature: int, parts: I64) -> None:
     nodes, pool = search.plain.nodes, search.plain.nodes.pool
     cells, n_cells = cells_of(pool, node_of(nodes, 0, side), feature), count_cells(pool, feature)
     for plane in range(nodes.words.cell_format.n_planes):
@@ -134,7 +134,7 @@ def _scan_plainly(search: OrderedSearch, lane: int, side: int, feature: int, par
             both = load(body, start, LANES) + load(tail, start, LANES)
             store(cells, plane * pool.plane_stride + start, both)
     if allowed_for(nodes, 0, side)[feature]:
-        scanner, gains = nodes.lanes[lane].scanners[side], level_gains_of(search.plain, feature)
+        scanner, gains = nodes.threads[thread].scanners[side], level_gains_of(search.plain, feature)
         scanner.node, scanner.feature = node_of(nodes, 0, side), feature
         add_level_gains(scanner, gains, cells, n_cells, pool.plane_stride)
 
@@ -175,10 +175,10 @@ def _add_agreement(search: OrderedSearch, feature: int, parts: I64) -> None:
 
 
 @kernel
-def _offer_splits(search: OrderedSearch, lane: int) -> None:
+def _offer_splits(search: OrderedSearch, thread: int) -> None:
     """Score the cuts that gain. Should the tails agree with none, the plain gain decides."""
     plain = search.plain
-    first, stop = packs_of(plain, lane)  # those that this lane goes on to offer
+    first, stop = packs_of(plain, thread)  # those that this thread goes on to offer
     end = plain.gain_starts[stop - 1] + 2 * count_cells(plain.nodes.pool, stop - 1) if stop else 0
     for start in range(plain.gain_starts[first], end, LANES):
         gain, agreement = (
@@ -191,4 +191,4 @@ def _offer_splits(search: OrderedSearch, lane: int) -> None:
         store(plain.level_gains, start, where(is_scored, score, gain * 1e-100))
         store(search.agreement, start, splat(0, np.float64, LANES))
         store(search.step_squares, start, splat(0, np.float64, LANES))
-    offer_splits(plain, lane)
+    offer_splits(plain, thread)

@@ -7,7 +7,7 @@ from stagewise.grow.tree import GrowingTree
 from stagewise.runtime.kernels import inline, kernel, perform
 from stagewise.runtime.spans import F32, I32, Bools, aligned_zeros
 from stagewise.runtime.structs import Struct, Task
-from stagewise.runtime.threads import SUM_BLOCK, Team, run_lanes
+from stagewise.runtime.threads import SUM_BLOCK, Team, run_threads
 
 # Kernels may read this many rows past the last, to fetch ahead.
 LOOK_AHEAD = 32
@@ -49,7 +49,7 @@ class Partition(Struct):
     def __init__(self, tree: GrowingTree, n_rows: int, team: Team) -> None:
         """Make it with the largest tree that it is to follow."""
         super().__init__(team=team, tree=tree, n_rows=n_rows, weight=NO_WEIGHTS)
-        self.n_shards = team.lanes_for(n_rows, SUM_BLOCK)
+        self.n_shards = team.threads_for(n_rows, SUM_BLOCK)
         self.shard_stride = (2 * len(tree.nodes) + 31) // 32 * 32
         self.stretches = aligned_zeros(self.n_shards * self.shard_stride, np.int32)
         self.is_divided = np.zeros(len(tree.nodes), np.bool_)
@@ -89,7 +89,7 @@ def count_rows(partition: Partition, node: int) -> int:
 @kernel
 def start_rows(partition: Partition) -> None:
     partition.is_started, partition.is_divided[0] = True, False
-    run_lanes(partition.team, partition.start_shard, partition.n_shards)
+    run_threads(partition.team, partition.start_shard, partition.n_shards)
 
 
 @kernel
@@ -103,7 +103,7 @@ def split_rows(partition: Partition) -> None:
         n_parents, n_rows = n_parents + is_open, n_rows + is_open * count_rows(partition, parent)
     partition.n_parents = n_parents
     if n_rows >= _LEAST_SHARE * partition.n_shards or (n_parents and partition.lists_on_demand):
-        run_lanes(partition.team, partition.split_shard, partition.n_shards)
+        run_threads(partition.team, partition.split_shard, partition.n_shards)
     else:
         for shard in range(partition.n_shards):
             perform(partition.split_shard, shard)
@@ -116,7 +116,7 @@ def _finish(partition: Partition) -> None:
         parent = partition.parents[n_parents] = tree.nodes[left].parent
         n_parents += not (partition.is_started and partition.is_divided[parent])
     partition.n_parents = n_parents
-    run_lanes(partition.team, partition.finish_shard, partition.n_shards)
+    run_threads(partition.team, partition.finish_shard, partition.n_shards)
     partition.is_started = False
 
 

@@ -18,7 +18,7 @@ from stagewise.grow.presorted import ascending_order
 from stagewise.runtime.kernels import inline, kernel
 from stagewise.runtime.spans import F32, F64, I64, U16
 from stagewise.runtime.structs import Struct, Structs
-from stagewise.runtime.threads import Team, run_lanes
+from stagewise.runtime.threads import Team, run_threads
 from stagewise.runtime.vectors import maximum
 
 _BLOCK = 2**16
@@ -27,7 +27,7 @@ _POINTS_PER_BIN = 8
 _RANK_RANGE = 2.0**40
 
 
-class _Lane(Struct):
+class _Thread(Struct):
     """What one thread works with."""
 
     weights: F32
@@ -47,7 +47,7 @@ class Proposals(Struct):
     n_distinct: I64
     room: int  # for the points of one summary
     hessian: F32
-    lanes: Structs[_Lane]
+    threads: Structs[_Thread]
     max_bins: int
     edges: F64  # by numeric feature
     n_edges: I64
@@ -72,8 +72,8 @@ class Proposals(Struct):
             list(pool.map(lambda at: self._sort(at, columns[at], rows), range(len(columns))))
         self.edges = np.full((len(columns), max_bins), np.inf)
         self.n_edges = np.clip(self.n_distinct.sum(axis=1), 1, max_bins) - 1
-        self.lanes = Structs(
-            _Lane(
+        self.threads = Structs(
+            _Thread(
                 weights=np.empty(min(self.n_rows, _BLOCK), np.float32),
                 summaries=np.empty(n_blocks * self.room, POINT),
                 sizes=np.empty(n_blocks, np.int64),
@@ -81,7 +81,7 @@ class Proposals(Struct):
                 values=np.empty(self.room),
                 ends=np.zeros(self.room + 1, np.int64),
             )
-            for _ in range(team.lanes_for(len(columns), 1))
+            for _ in range(team.threads_for(len(columns), 1))
         )
 
     def _sort(self, feature: int, column: NDArray[Any], rows: NDArray[np.int32] | None) -> None:
@@ -101,47 +101,47 @@ class Proposals(Struct):
 
     def propose(self, hessian: F32) -> list[NDArray[Any]]:
         self.hessian = hessian
-        run_lanes(self._team, _propose.bind(self), len(self.lanes))
+        run_threads(self._team, _propose.bind(self), len(self.threads))
         return self.all_edges()
 
 
 @inline
-def _summary(proposals: Proposals, lane: _Lane, block: int) -> Points:
-    return lane.summaries[block * proposals.room : (block + 1) * proposals.room]
+def _summary(proposals: Proposals, thread: _Thread, block: int) -> Points:
+    return thread.summaries[block * proposals.room : (block + 1) * proposals.room]
 
 
 @kernel
-def _propose(proposals: Proposals, lane_number: int) -> None:
-    lane = proposals.lanes[lane_number]
-    n_blocks, sizes = proposals.n_blocks, lane.sizes
-    for feature in range(lane_number, len(proposals.n_edges), len(proposals.lanes)):
+def _propose(proposals: Proposals, thread_number: int) -> None:
+    thread = proposals.threads[thread_number]
+    n_blocks, sizes = proposals.n_blocks, thread.sizes
+    for feature in range(thread_number, len(proposals.n_edges), len(proposals.threads)):
         for block in range(n_blocks):
-            sizes[block] = _summarize_block(proposals, lane, feature, block)
+            sizes[block] = _summarize_block(proposals, thread, feature, block)
         distance = 1
         while distance < n_blocks:
             for block in range(0, n_blocks - distance, 2 * distance):
-                own, other = _summary(proposals, lane, block), block + distance
-                theirs = _summary(proposals, lane, other)[: sizes[other]]
-                n_merged = merge(own[: sizes[block]], theirs, lane.merged)
-                sizes[block] = prune(lane.merged[:n_merged], own)
+                own, other = _summary(proposals, thread, block), block + distance
+                theirs = _summary(proposals, thread, other)[: sizes[other]]
+                n_merged = merge(own[: sizes[block]], theirs, thread.merged)
+                sizes[block] = prune(thread.merged[:n_merged], own)
             distance *= 2
         edges = proposals.edges[feature * proposals.max_bins :][: proposals.max_bins]
-        proposals.n_edges[feature] = _cut_summary(lane, lane.summaries[: sizes[0]], edges)
+        proposals.n_edges[feature] = _cut_summary(thread, thread.summaries[: sizes[0]], edges)
 
 
 @kernel
-def _summarize_block(proposals: Proposals, lane: _Lane, feature: int, block: int) -> int:
+def _summarize_block(proposals: Proposals, thread: _Thread, feature: int, block: int) -> int:
     start, at = feature * proposals.n_rows + block * _BLOCK, feature * proposals.n_blocks + block
     order, hessian = proposals.order[start:], proposals.hessian[block * _BLOCK :]
-    weights = lane.weights[: proposals.n_present[at]]
+    weights = thread.weights[: proposals.n_present[at]]
     for index in range(len(weights)):
         weights[index] = hessian[order[index]]
     ordered = proposals.ordered[start : start + len(weights)]
-    return summarize(ordered, weights, proposals.n_distinct[at], _summary(proposals, lane, block))
+    return summarize(ordered, weights, proposals.n_distinct[at], _summary(proposals, thread, block))
 
 
 @kernel
-def _cut_summary(lane: _Lane, summary: Points, edges: F64) -> int:
+def _cut_summary(thread: _Thread, summary: Points, edges: F64) -> int:
     """Each point stands for the weight up to the middle of the gap on either side."""
     if len(summary) == 0:
         return 0
@@ -151,6 +151,6 @@ def _cut_summary(lane: _Lane, summary: Points, edges: F64) -> int:
         rank = summary[last].up_to
         if index < last:
             rank = 0.5 * (least_up_to(summary, index) + most_below(summary, index + 1))
-        lane.values[index] = summary[index].value
-        lane.ends[index + 1] = maximum(int(rank * scale), lane.ends[index])
-    return cut_distinct(lane.values[: len(summary)], lane.ends, edges)
+        thread.values[index] = summary[index].value
+        thread.ends[index + 1] = maximum(int(rank * scale), thread.ends[index])
+    return cut_distinct(thread.values[: len(summary)], thread.ends, edges)

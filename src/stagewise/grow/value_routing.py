@@ -9,7 +9,7 @@ from stagewise.grow.tree import BIN_SET_BYTES, GrowingTree, in_bin_set
 from stagewise.runtime.kernels import inline, kernel
 from stagewise.runtime.spans import I32, span_at
 from stagewise.runtime.structs import Struct
-from stagewise.runtime.threads import SUM_BLOCK, Team, run_lanes, share
+from stagewise.runtime.threads import SUM_BLOCK, Team, run_threads, share
 
 
 class ValueRouter(Struct):
@@ -17,7 +17,7 @@ class ValueRouter(Struct):
     reader: FeatureReader
     rows: I32  # empty for all
     slots: I32
-    n_lanes: int
+    n_threads: int
 
     def __init__(
         self,
@@ -29,11 +29,11 @@ class ValueRouter(Struct):
         super().__init__(tree=tree, reader=FeatureReader(features))
         self.rows = np.empty(0, np.int32) if rows is None else rows
         self.slots = np.zeros(features.n_rows if rows is None else len(rows), np.int32)
-        self.n_lanes = team.lanes_for(len(self.slots), SUM_BLOCK)
+        self.n_threads = team.threads_for(len(self.slots), SUM_BLOCK)
         self._team = team
 
     def route(self) -> None:
-        run_lanes(self._team, _walk_rows.bind(self), self.n_lanes)
+        run_threads(self._team, _walk_rows.bind(self), self.n_threads)
 
 
 @inline
@@ -46,9 +46,9 @@ def value_of(router: ValueRouter, feature: int, row: int) -> float:
 
 
 @kernel
-def _walk_rows(router: ValueRouter, lane: int) -> None:
+def _walk_rows(router: ValueRouter, thread: int) -> None:
     tree = router.tree
-    first, stop = share(len(router.slots), lane, router.n_lanes, SUM_BLOCK)
+    first, stop = share(len(router.slots), thread, router.n_threads, SUM_BLOCK)
     for row in range(first, stop):
         index = 0
         while tree.nodes[index].left:

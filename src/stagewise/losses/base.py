@@ -12,7 +12,7 @@ from stagewise.data.sums import mean
 from stagewise.losses.roots import downhill_roots
 from stagewise.losses.rows import LeafRows, ScoredRows, formula_pass
 from stagewise.runtime.kernels import Inline, Kernel
-from stagewise.runtime.threads import Team, run_lanes
+from stagewise.runtime.threads import Team, run_threads
 
 Array = NDArray[Any]
 Task = Literal["regression", "classification", "ranking"]
@@ -101,7 +101,7 @@ class Loss(ABC):
 
     def _evaluate_at(self, parameter: float, rows: ScoredRows) -> float:
         rows.parameter = parameter
-        run_lanes(rows.team, self._row_pass().bind(rows), rows.n_lanes)
+        run_threads(rows.team, self._row_pass().bind(rows), rows.n_threads)
         return rows.mean_loss()
 
     def _row_pass(self) -> Kernel[..., None]:

@@ -103,7 +103,7 @@ class RankedRows(ScoredRows):
     ideal_ratios: F64  # the ideal DCG at the top ranks over that at NDCG_DEPTH
     discounts: F64  # by rank
     discount_sums: F64  # of the ranks before
-    first_groups: I64  # by lane
+    first_groups: I64  # by thread
     in_hand: Structs[_Group]
 
     def __init__(
@@ -136,9 +136,9 @@ class RankedRows(ScoredRows):
         self.total_weight = sums.total(self.group_weights, spread) or 1.0
         self.block_losses = np.zeros(len(starts))
 
-        self.n_lanes = team.lanes_for(len(rows), 256)
-        self.first_groups = np.searchsorted(starts, np.linspace(0, len(rows), self.n_lanes + 1))
-        self.in_hand = Structs(_Group(len(self.discounts)) for _ in range(self.n_lanes))
+        self.n_threads = team.threads_for(len(rows), 256)
+        self.first_groups = np.searchsorted(starts, np.linspace(0, len(rows), self.n_threads + 1))
+        self.in_hand = Structs(_Group(len(self.discounts)) for _ in range(self.n_threads))
 
     def validate(self) -> None:
         """Each group has a loss of its own already, and lies in one process."""
@@ -146,9 +146,9 @@ class RankedRows(ScoredRows):
 
 
 @kernel
-def _rank_groups(rows: RankedRows, lane: int) -> None:
-    group = rows.in_hand[lane]
-    for index in range(rows.first_groups[lane], rows.first_groups[lane + 1]):
+def _rank_groups(rows: RankedRows, thread: int) -> None:
+    group = rows.in_hand[thread]
+    for index in range(rows.first_groups[thread], rows.first_groups[thread + 1]):
         start, weight = rows.starts[index], rows.group_weights[index]
         members = rows.members[start : rows.starts[index + 1]]
         _take_group(rows, group, members, rows.gains[start:])

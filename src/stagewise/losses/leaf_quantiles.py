@@ -15,7 +15,7 @@ from stagewise.runtime.atomics import atomic_add
 from stagewise.runtime.kernels import inline, kernel
 from stagewise.runtime.spans import F32, F64, I32, I64, aligned_zeros
 from stagewise.runtime.structs import Struct, Task
-from stagewise.runtime.threads import SUM_BLOCK, Team, run_lanes, share
+from stagewise.runtime.threads import SUM_BLOCK, Team, run_threads, share
 from stagewise.runtime.vector_memory import load_within
 from stagewise.runtime.vectors import lane_sum, maximum, minimum, splat, where
 
@@ -31,9 +31,9 @@ class LeafQuantiles(Struct):
     pull_shift: float
     n_leaves: int
     team: Team
-    n_lanes: int
-    cursors: I64  # by lane, then by leaf; one further leaf takes the rows that are left out
-    lane_stride: int
+    n_threads: int
+    cursors: I64  # by thread, then by leaf; one further leaf takes the rows that are left out
+    thread_stride: int
     leaf_starts: I64
     next_leaf: I64
     residuals: F64  # by leaf
@@ -46,9 +46,9 @@ class LeafQuantiles(Struct):
     def __init__(self, leaves: LeafRows, level: float) -> None:
         rows = leaves.rows
         super().__init__(target=rows.target, scores=rows.scores, team=rows.team, level=level)
-        self.weight, self.slots, self.n_lanes = leaves.weight, leaves.slots, rows.n_lanes
-        self.lane_stride = leaves.max_leaves // 16 * 16 + 32
-        self.cursors = aligned_zeros(rows.n_lanes * self.lane_stride, np.int64)
+        self.weight, self.slots, self.n_threads = leaves.weight, leaves.slots, rows.n_threads
+        self.thread_stride = leaves.max_leaves // 16 * 16 + 32
+        self.cursors = aligned_zeros(rows.n_threads * self.thread_stride, np.int64)
         self.leaf_starts = np.zeros(leaves.max_leaves + 1, np.int64)
         self.next_leaf, self.steps = np.zeros(1, np.int64), np.zeros(leaves.max_leaves)
         self.residuals, self.spare = np.empty((2, rows.n_rows))
@@ -69,7 +69,7 @@ class LeafQuantiles(Struct):
         )
         if self.reach > 0:
             self.next_leaf[0] = 0
-            run_lanes(self.team, _pull.bind(self), self.n_lanes)
+            run_threads(self.team, _pull.bind(self), self.n_threads)
             pulls, weights = self._spread.sum(self.pulls[: 2 * n_leaves]).reshape(-1, 2).T
             steps += pulls / np.where(weights > 0, weights, 1)
         return steps
@@ -77,15 +77,15 @@ class LeafQuantiles(Struct):
 
 @kernel
 def _search(search: LeafQuantiles, count: Task, scatter: Task, solve: Task) -> None:
-    run_lanes(search.team, count, search.n_lanes)
+    run_threads(search.team, count, search.n_threads)
     position = 0
     for leaf in range(search.n_leaves + 1):
         search.leaf_starts[leaf] = position
-        for index in range(leaf, len(search.cursors), search.lane_stride):
+        for index in range(leaf, len(search.cursors), search.thread_stride):
             search.cursors[index], position = position, position + search.cursors[index]
-    run_lanes(search.team, scatter, search.n_lanes)
+    run_threads(search.team, scatter, search.n_threads)
     search.next_leaf[0] = 0
-    run_lanes(search.team, solve, search.n_lanes)
+    run_threads(search.team, solve, search.n_threads)
 
 
 @inline
@@ -95,19 +95,19 @@ def _leaf_of(search: LeafQuantiles, row: int, left_out: int) -> int:
 
 
 @kernel
-def _count(search: LeafQuantiles, lane: int) -> None:
-    counts, n_leaves = search.cursors[lane * search.lane_stride :], search.n_leaves
+def _count(search: LeafQuantiles, thread: int) -> None:
+    counts, n_leaves = search.cursors[thread * search.thread_stride :], search.n_leaves
     for leaf in range(n_leaves + 1):
         counts[leaf] = 0
-    first, stop = share(len(search.scores), lane, search.n_lanes, SUM_BLOCK)
+    first, stop = share(len(search.scores), thread, search.n_threads, SUM_BLOCK)
     for row in range(first, stop):
         counts[_leaf_of(search, row, n_leaves)] += 1
 
 
 @kernel
-def _scatter(search: LeafQuantiles, lane: int) -> None:
-    cursors, n_leaves = search.cursors[lane * search.lane_stride :], search.n_leaves
-    first, stop = share(len(search.scores), lane, search.n_lanes, SUM_BLOCK)
+def _scatter(search: LeafQuantiles, thread: int) -> None:
+    cursors, n_leaves = search.cursors[thread * search.thread_stride :], search.n_leaves
+    first, stop = share(len(search.scores), thread, search.n_threads, SUM_BLOCK)
     for row in range(first, stop):
         leaf = _leaf_of(search, row, n_leaves)
         position = cursors[leaf]
@@ -119,7 +119,7 @@ def _scatter(search: LeafQuantiles, lane: int) -> None:
 
 
 @kernel
-def _solve(search: LeafQuantiles, lane: int) -> None:
+def _solve(search: LeafQuantiles, thread: int) -> None:
     while True:
         leaf = atomic_add(search.next_leaf, 0, 1)
         if leaf >= search.n_leaves:
@@ -137,7 +137,7 @@ def _solve(search: LeafQuantiles, lane: int) -> None:
 
 
 @kernel
-def _pull(search: LeafQuantiles, lane: int) -> None:
+def _pull(search: LeafQuantiles, thread: int) -> None:
     reach, shift = search.reach, search.pull_shift
     while True:
         leaf = atomic_add(search.next_leaf, 0, 1)

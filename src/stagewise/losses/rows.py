@@ -45,9 +45,9 @@ class ScoredRows(Struct):
     hessian: F32
     parameter: float
     team: Team
-    n_lanes: int
+    n_threads: int
     block_losses: F64
-    scratch: F64  # by lane: LANES numbers for each output
+    scratch: F64  # by thread: LANES numbers for each output
     row_losses: F64  # empty unless the rows validate
     numbers: U32  # among the rows of all processes; empty if these are all
 
@@ -71,9 +71,9 @@ class ScoredRows(Struct):
             for dtype in (np.float64, np.float32, np.float32)
         )
         self.scores += base[:, None]
-        self.n_lanes = team.lanes_for(n_rows, SUM_BLOCK)
+        self.n_threads = team.threads_for(n_rows, SUM_BLOCK)
         self.block_losses = np.zeros(-(-n_rows // SUM_BLOCK))
-        self.scratch = aligned_zeros(self.n_lanes * (n_outputs + 1) * LANES, np.float64)
+        self.scratch = aligned_zeros(self.n_threads * (n_outputs + 1) * LANES, np.float64)
         self.validates, self.row_losses = False, np.empty(0)
 
     def validate(self) -> None:
@@ -91,7 +91,7 @@ class ScoredRows(Struct):
         views = []
         for output in range(self.n_outputs):
             view = ScoredRows.__new__(ScoredRows)
-            for name in ("team", "n_rows", "weight", "total_weight", "n_lanes", "block_losses"):
+            for name in ("team", "n_rows", "weight", "total_weight", "n_threads", "block_losses"):
                 setattr(view, name, getattr(self, name))
             for name in ("spread", "is_weighted", "validates", "row_losses"):
                 setattr(view, name, getattr(self, name))
@@ -158,11 +158,11 @@ def store_derivatives(
 
 @cache
 def formula_pass(formula: Formula) -> Kernel[..., None]:
-    """The kernel that applies a one-output formula to a lane's rows."""
+    """The kernel that applies a one-output formula to a thread's rows."""
 
     @kernel
-    def apply_formula(rows: ScoredRows, lane: int) -> None:
-        first, stop = share(rows.n_rows, lane, rows.n_lanes, SUM_BLOCK)
+    def apply_formula(rows: ScoredRows, thread: int) -> None:
+        first, stop = share(rows.n_rows, thread, rows.n_threads, SUM_BLOCK)
         for start in range(first, stop, SUM_BLOCK):
             block = splat(0, np.float64, LANES)
             for row in range(start, minimum(start + SUM_BLOCK, stop), LANES):

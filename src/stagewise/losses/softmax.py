@@ -49,9 +49,9 @@ def class_derivatives(probability: Lanes, is_own: Lanes, n_classes: int) -> tupl
 
 
 @kernel
-def _apply_softmax(rows: ScoredRows, lane: int) -> None:
-    first, stop = share(rows.n_rows, lane, rows.n_lanes, SUM_BLOCK)
-    class_odds = rows.scratch[lane * (rows.n_outputs + 1) * LANES :]
+def _apply_softmax(rows: ScoredRows, thread: int) -> None:
+    first, stop = share(rows.n_rows, thread, rows.n_threads, SUM_BLOCK)
+    class_odds = rows.scratch[thread * (rows.n_outputs + 1) * LANES :]
     for start in range(first, stop, SUM_BLOCK):
         total = splat(0, np.float64, LANES)
         for row in range(start, minimum(start + SUM_BLOCK, stop), LANES):

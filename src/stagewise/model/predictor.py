@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from stagewise.data.features import Features
 from stagewise.model.conditions import BLOCK_ROWS, MASK_BYTES
-from stagewise.model.lanes import lanes_for, run_batch
 from stagewise.model.short_batch import ShortBatch, most_short_rows
 from stagewise.model.sieve import MAX_LEAVES, Sieve
 from stagewise.model.sieve_batch import SiftedBatch
+from stagewise.model.threads import run_batch, threads_for
 from stagewise.model.trees import Trees
 from stagewise.model.walk import Paths
 from stagewise.model.walk_batch import WalkedBatch, walk_blocks
@@ -73,15 +73,15 @@ class Predictor:
         n_rows = features.n_rows
         if n_rows <= self.most_short_rows and not features.is_sparse:
             scores[:] = self.short_scores(np.concatenate(features.blocks, axis=1))
-        elif n_lanes := self._sifting_lanes(features, 1.0, n_threads):
-            with self._sifter(n_lanes) as sifter:
+        elif n_used := self._sifting_threads(features, 1.0, n_threads):
+            with self._sifter(n_used) as sifter:
                 sifter.write_scores(features, scores)
         else:
-            n_lanes = lanes_for(n_rows * self._walked_row, n_threads)
-            batch = WalkedBatch(self.paths, features, n_lanes)
+            n_used = threads_for(n_rows * self._walked_row, n_threads)
+            batch = WalkedBatch(self.paths, features, n_used)
             scores[:] = self.trees.base
             batch.scores = scores
-            run_batch(walk_blocks, batch, n_lanes)
+            run_batch(walk_blocks, batch, n_used)
 
     def short_scores(self, rows: NDArray[Any]) -> NDArray[np.float64]:
         """Of a matrix of at most `most_short_rows`, with the least overhead."""
@@ -98,10 +98,10 @@ class Predictor:
         self._idle_batches.append(batch)
         return scores
 
-    def _sifting_lanes(self, features: Features, share: float, n_threads: int) -> int:
+    def _sifting_threads(self, features: Features, share: float, n_threads: int) -> int:
         """The threads to sift this share of the trees on; 0 where walking is quicker."""
         time = 0.0 if features.is_sparse else self._sifting_time(features.n_rows, share)
-        return min(lanes_for(time, n_threads), -(-features.n_rows // BLOCK_ROWS)) if time else 0
+        return min(threads_for(time, n_threads), -(-features.n_rows // BLOCK_ROWS)) if time else 0
 
     def _sifting_time(self, n_rows: int, share: float) -> float:
         """For this share of the trees; 0 where walking is quicker."""
@@ -131,17 +131,17 @@ class Predictor:
         )
 
     @contextmanager
-    def _sifter(self, n_lanes: int) -> Iterator[SiftedBatch]:
+    def _sifter(self, n_used: int) -> Iterator[SiftedBatch]:
         """Its scratch is kept, because fresh pages would cost as much as thousands of rows."""
         try:
             sifter = self._idle_sifters.pop()
         except IndexError:
             sifter = None
-        if sifter is None or sifter.n_lanes != n_lanes:
+        if sifter is None or sifter.n_threads != n_used:
             assert self.sieve is not None
-            sifter = SiftedBatch(self.sieve, self.trees.base, n_lanes)
+            sifter = SiftedBatch(self.sieve, self.trees.base, n_used)
         yield sifter
-        if n_lanes == 1 or sifter.masks.nbytes <= _MOST_KEPT_BYTES:
+        if n_used == 1 or sifter.masks.nbytes <= _MOST_KEPT_BYTES:
             self._idle_sifters.append(sifter)
 
     def leaves(
@@ -152,14 +152,14 @@ class Predictor:
         trees = range(self.trees.n_trees) if trees is None else trees
         share = len(trees) / max(self.trees.n_trees, 1)
         leaves = np.empty((features.n_rows, len(trees)), np.int32)
-        if n_lanes := self._sifting_lanes(features, share, n_threads):
-            with self._sifter(n_lanes) as sifter:
+        if n_used := self._sifting_threads(features, share, n_threads):
+            with self._sifter(n_used) as sifter:
                 sifter.write_leaves(features, trees, leaves)
         else:
-            n_lanes = lanes_for(features.n_rows * self._walked_row * share, n_threads)
-            batch = WalkedBatch(self.paths, features, n_lanes)
+            n_used = threads_for(features.n_rows * self._walked_row * share, n_threads)
+            batch = WalkedBatch(self.paths, features, n_used)
             batch.want_leaves(trees, leaves)
-            run_batch(walk_blocks, batch, n_lanes)
+            run_batch(walk_blocks, batch, n_used)
         return leaves
 
     def staged_scores(self, features: Features, n_threads: int = 1) -> Iterator[NDArray[Any]]:

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from stagewise.data.binning import FeatureReader
 from stagewise.data.features import Features
 from stagewise.model.conditions import ALL_ROWS, BLOCK_ROWS, MASK_BYTES
-from stagewise.model.lanes import claim_rows, run_batch
 from stagewise.model.masks import mask_filler
 from stagewise.model.sieve import GROUP, SLAB, Sieve, sift, transpose
+from stagewise.model.threads import claim_rows, run_batch
 from stagewise.model.tiles import TILE_BYTES
 from stagewise.runtime.kernels import Kernel, inline, kernel
 from stagewise.runtime.small_tables import ENTRIES, has_small_tables, small_lookup
@@ -27,8 +27,8 @@ class SiftedBatch(Struct):
 
     sieve: Sieve
     base: F64
-    n_lanes: int
-    masks: U8  # this and the next ones hold a part for each lane
+    n_threads: int
+    masks: U8  # this and the next ones hold a part for each thread
     beyond: U8
     leaves: U8
     leaf_words: I64
@@ -43,20 +43,20 @@ class SiftedBatch(Struct):
     first_tree: int
     n_trees: int
 
-    def __init__(self, sieve: Sieve, base: NDArray[np.float64], n_lanes: int) -> None:
-        def by_lane(length: int, dtype: Any) -> NDArray[Any]:
-            return aligned_zeros(n_lanes * length, dtype).reshape(n_lanes, length)
+    def __init__(self, sieve: Sieve, base: NDArray[np.float64], n_threads: int) -> None:
+        def by_thread(length: int, dtype: Any) -> NDArray[Any]:
+            return aligned_zeros(n_threads * length, dtype).reshape(n_threads, length)
 
-        self.sieve, self.base, self.n_lanes = sieve, base, n_lanes
-        self.masks = by_lane(sieve.conditions.n_bytes, np.uint8)
+        self.sieve, self.base, self.n_threads = sieve, base, n_threads
+        self.masks = by_thread(sieve.conditions.n_bytes, np.uint8)
         self.masks[:, ALL_ROWS : ALL_ROWS + MASK_BYTES] = 0xFF
-        self.beyond = by_lane((sieve.most_leaves + 1) * MASK_BYTES, np.uint8)
+        self.beyond = by_thread((sieve.most_leaves + 1) * MASK_BYTES, np.uint8)
         self.beyond[:, :MASK_BYTES] = 0xFF
-        self.leaves = by_lane(GROUP * _LEAF_BYTES, np.uint8)
+        self.leaves = by_thread(GROUP * _LEAF_BYTES, np.uint8)
         self.leaf_words = self.leaves.view(np.int64)
-        self.totals = by_lane(-(-len(base) // sieve.slab) * sieve.slab * BLOCK_ROWS, np.float64)
-        self.ranks = by_lane(BLOCK_ROWS, np.int32)
-        self._values = by_lane(TILE_BYTES, np.uint8)
+        self.totals = by_thread(-(-len(base) // sieve.slab) * sieve.slab * BLOCK_ROWS, np.float64)
+        self.ranks = by_thread(BLOCK_ROWS, np.int32)
+        self._values = by_thread(TILE_BYTES, np.uint8)
         self.values_at, self.next_row = self._values.ctypes.data, np.zeros(1, np.int64)
         self.score_block = _scoring_kernel(
             sieve.in_small_tables, sieve.most_leaves > 256, sieve.slab
@@ -79,7 +79,7 @@ class SiftedBatch(Struct):
     def run(self, n_rows: int) -> None:
         """Sift the first rows of the features that it was aimed at."""
         self.reader.n_rows, self.next_row[0] = n_rows, 0
-        run_batch(self._sift_blocks, self, self.n_lanes)
+        run_batch(self._sift_blocks, self, self.n_threads)
 
     def _run_once(self, features: Features, use_block: Kernel[Any, None]) -> None:
         self.aim(features, use_block)
@@ -140,16 +140,16 @@ def _sifting_kernel(
     fill_masks: Kernel[Any, None], use_block: Kernel[Any, None]
 ) -> Kernel[Any, None]:
     @kernel
-    def sift_blocks(batch: SiftedBatch, lane: int) -> None:
+    def sift_blocks(batch: SiftedBatch, thread: int) -> None:
         conditions, reader, tables_at = batch.sieve.conditions, batch.reader, batch.tables_at
-        masks = batch.masks[lane * len(batch.masks) // batch.n_lanes :]
-        values_at, ranks = batch.values_at + lane * TILE_BYTES, batch.ranks[lane * BLOCK_ROWS :]
+        masks = batch.masks[thread * len(batch.masks) // batch.n_threads :]
+        values_at, ranks = batch.values_at + thread * TILE_BYTES, batch.ranks[thread * BLOCK_ROWS :]
         while True:
             start, n_rows = claim_rows(batch.next_row, BLOCK_ROWS, reader.n_rows)
             if n_rows <= 0:
                 return
             fill_masks(conditions, reader, start, n_rows, tables_at, values_at, ranks, masks)
-            use_block(batch, lane, start, n_rows, masks)
+            use_block(batch, thread, start, n_rows, masks)
 
     return sift_blocks
 
@@ -173,10 +173,10 @@ def _scoring_kernel(in_small_tables: bool, has_high_byte: bool, slab: int) -> Ke
     add_group = _permuting_adder() if in_small_tables else _indexing_adder(has_high_byte, slab)
 
     @kernel
-    def score_block(batch: SiftedBatch, lane: int, start: int, n_rows: int, masks: U8) -> None:
-        sieve, n_outputs, at = batch.sieve, len(batch.base), lane * GROUP * _LEAF_BYTES
-        beyond = batch.beyond[lane * len(batch.beyond) // batch.n_lanes :]
-        totals = batch.totals[lane * len(batch.totals) // batch.n_lanes :]
+    def score_block(batch: SiftedBatch, thread: int, start: int, n_rows: int, masks: U8) -> None:
+        sieve, n_outputs, at = batch.sieve, len(batch.base), thread * GROUP * _LEAF_BYTES
+        beyond = batch.beyond[thread * len(batch.beyond) // batch.n_threads :]
+        totals = batch.totals[thread * len(batch.totals) // batch.n_threads :]
         for output in range(n_outputs):
             own = _totals_of(totals, output, slab)
             for row in range(n_rows):
@@ -199,9 +199,9 @@ def _scoring_kernel(in_small_tables: bool, has_high_byte: bool, slab: int) -> Ke
 
 
 @kernel
-def _find_leaves(batch: SiftedBatch, lane: int, start: int, n_rows: int, masks: U8) -> None:
-    sieve, n_trees, at = batch.sieve, batch.n_trees, lane * GROUP * _LEAF_BYTES
-    beyond = batch.beyond[lane * len(batch.beyond) // batch.n_lanes :]
+def _find_leaves(batch: SiftedBatch, thread: int, start: int, n_rows: int, masks: U8) -> None:
+    sieve, n_trees, at = batch.sieve, batch.n_trees, thread * GROUP * _LEAF_BYTES
+    beyond = batch.beyond[thread * len(batch.beyond) // batch.n_threads :]
     low, high_bits = batch.leaves[at:], 0xFF00 if sieve.most_leaves > 256 else 0
     for tree in range(len(sieve.tree)):
         column = sieve.tree[tree] - batch.first_tree

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from stagewise.data.binning import FeatureReader, read_values
 from stagewise.data.features import Features
-from stagewise.model.lanes import claim_rows
+from stagewise.model.threads import claim_rows
 from stagewise.model.walk import WALKS, WORK_SIZE, Paths, add_walked, set_slots, walk
 from stagewise.model.walk_entries import EntryReader, read_entries
 from stagewise.runtime.kernels import inline, kernel, perform
@@ -24,7 +24,7 @@ class WalkedBatch(Struct):
     read_entries: Task
     block_rows: int
     next_row: I64
-    work: I64  # this and the next two hold a part for each lane
+    work: I64  # this and the next two hold a part for each thread
     slots: F64
     values: F64
     scores: F64
@@ -32,19 +32,19 @@ class WalkedBatch(Struct):
     first_tree: int
     n_trees: int
 
-    def __init__(self, paths: Paths, features: Features, n_lanes: int) -> None:
+    def __init__(self, paths: Paths, features: Features, n_threads: int) -> None:
         row_slots = 2 * len(paths.used)
-        rows_per_lane = -(-features.n_rows // n_lanes)
-        block_rows = max(1, min(WALKS, rows_per_lane, _BLOCK_SLOTS // max(row_slots, 1)))
+        rows_per_thread = -(-features.n_rows // n_threads)
+        block_rows = max(1, min(WALKS, rows_per_thread, _BLOCK_SLOTS // max(row_slots, 1)))
         super().__init__(
             paths=paths,
             n_rows=features.n_rows,
             is_sparse=features.is_sparse,
             block_rows=block_rows,
             next_row=np.zeros(1, np.int64),
-            work=np.empty(n_lanes * WORK_SIZE, np.int64),
-            slots=np.zeros(n_lanes * block_rows * row_slots),
-            values=np.empty(n_lanes * WALKS),
+            work=np.empty(n_threads * WORK_SIZE, np.int64),
+            slots=np.zeros(n_threads * block_rows * row_slots),
+            values=np.empty(n_threads * WALKS),
         )
         if features.is_sparse:
             reader = EntryReader(paths, features, self.slots, self.work)
@@ -77,11 +77,11 @@ def read_slots(
 
 
 @inline
-def _read_block(batch: WalkedBatch, lane: int, start: int, rows: I64, slots: F64) -> None:
-    used, values = batch.paths.used, batch.values[lane * WALKS :]
+def _read_block(batch: WalkedBatch, thread: int, start: int, rows: I64, slots: F64) -> None:
+    used, values = batch.paths.used, batch.values[thread * WALKS :]
     if batch.is_sparse:
-        batch.work[lane * WORK_SIZE], batch.work[lane * WORK_SIZE + 1] = start, len(rows)
-        perform(batch.read_entries, lane)
+        batch.work[thread * WORK_SIZE], batch.work[thread * WORK_SIZE + 1] = start, len(rows)
+        perform(batch.read_entries, thread)
     else:
         read_slots(batch.reader, used, start, rows, values, slots, 2 * len(used), 1)
 
@@ -98,15 +98,15 @@ def _write_leaves(batch: WalkedBatch, start: int, n_rows: int, slots: F64, work:
 
 
 @kernel
-def walk_blocks(batch: WalkedBatch, lane: int) -> None:
+def walk_blocks(batch: WalkedBatch, thread: int) -> None:
     """Add to the scores, if the batch has them, and else write the leaves."""
-    paths, work = batch.paths, batch.work[lane * WORK_SIZE :]
-    slots = batch.slots[lane * batch.block_rows * 2 * len(paths.used) :]
+    paths, work = batch.paths, batch.work[thread * WORK_SIZE :]
+    slots = batch.slots[thread * batch.block_rows * 2 * len(paths.used) :]
     while True:
         start, n_rows = claim_rows(batch.next_row, batch.block_rows, batch.n_rows)
         if n_rows <= 0:
             return
-        _read_block(batch, lane, start, work[:n_rows], slots)
+        _read_block(batch, thread, start, work[:n_rows], slots)
         if len(batch.scores):
             add_walked(paths, slots, n_rows, batch.scores[start * len(paths.base) :], work)
         else:

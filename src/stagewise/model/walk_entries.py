@@ -16,22 +16,22 @@ class EntryReader(Struct):
     positions: I32  # among the features that the trees use
     values: F64
     n_used: int
-    slots: F64  # by lane
-    lane_stride: int
-    work: I64  # by lane: the first row and the length of the block to read
-    in_hand: I64  # by lane: the same for the block that was read last
+    slots: F64  # by thread
+    thread_stride: int
+    work: I64  # by thread: the first row and the length of the block to read
+    in_hand: I64  # by thread: the same for the block that was read last
 
     def __init__(self, paths: Paths, features: Features, slots: F64, work: I64) -> None:
-        used, n_lanes = features.to_csr()[:, paths.used], len(work) // WORK_SIZE
+        used, n_threads = features.to_csr()[:, paths.used], len(work) // WORK_SIZE
         super().__init__(
             row_starts=used.indptr.astype(np.int64),
             positions=used.indices.astype(np.int32, copy=False),
             values=used.data.astype(np.float64, copy=False),
             n_used=len(paths.used),
             slots=slots,
-            lane_stride=len(slots) // n_lanes,
+            thread_stride=len(slots) // n_threads,
             work=work,
-            in_hand=np.zeros(2 * n_lanes, np.int64),
+            in_hand=np.zeros(2 * n_threads, np.int64),
         )
 
 
@@ -45,8 +45,8 @@ def _write_entries(reader: EntryReader, slots: F64, block: I64, erase: bool) -> 
 
 
 @kernel
-def read_entries(reader: EntryReader, lane: int) -> None:
-    slots, in_hand = reader.slots[lane * reader.lane_stride :], reader.in_hand[2 * lane :]
+def read_entries(reader: EntryReader, thread: int) -> None:
+    slots, in_hand = reader.slots[thread * reader.thread_stride :], reader.in_hand[2 * thread :]
     _write_entries(reader, slots, in_hand, True)
-    in_hand[0], in_hand[1] = reader.work[lane * WORK_SIZE], reader.work[lane * WORK_SIZE + 1]
+    in_hand[0], in_hand[1] = reader.work[thread * WORK_SIZE], reader.work[thread * WORK_SIZE + 1]
     _write_entries(reader, slots, in_hand, False)

@@ -74,7 +74,7 @@ class Team(Struct):
 
     size: int
     mailboxes: I64
-    is_resting: bool  # the leader performs every lane itself
+    is_resting: bool  # the leader does every thread's share
 
     def __init__(self, size: int) -> None:
         super().__init__(size=size, mailboxes=aligned_zeros(size * _MAILBOX, np.int64))
@@ -95,39 +95,39 @@ class Team(Struct):
             self._rest_end, self._credit = max(self._rest_end, now + rest), 0.0
         self.is_resting = self.size > 1 and now < self._rest_end
 
-    def lanes_for(self, work: int, least_share: int) -> int:
+    def threads_for(self, work: int, least_share: int) -> int:
         """How many threads can each have a share of the work that repays the hand-over."""
         return max(1, min(self.size, work // least_share))
 
     def __enter__(self) -> Self:
-        for lane in range(1, self.size):
+        for thread in range(1, self.size):
             for bell in (_HELPER_BELL, _LEADER_BELL):
                 self._bells.append(_new_lock())
                 _take_lock(self._bells[-1], 0)
-                self.mailboxes[lane * _MAILBOX + bell] = self._bells[-1]
-            helper = threading.Thread(target=_serve.bind(self), args=(lane,), daemon=True)
+                self.mailboxes[thread * _MAILBOX + bell] = self._bells[-1]
+            helper = threading.Thread(target=_serve.bind(self), args=(thread,), daemon=True)
             helper.start()
             self._helpers.append(helper)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for lane, helper in enumerate(self._helpers, 1):
-            _post(self, lane, _DISMISSED)
+        for thread, helper in enumerate(self._helpers, 1):
+            _post(self, thread, _DISMISSED)
             helper.join()
         for bell in self._bells:
             _free_lock(bell)
 
 
 @kernel
-def _serve(team: Team, lane: int) -> None:
-    mailbox = team.mailboxes[lane * _MAILBOX :]
+def _serve(team: Team, thread: int) -> None:
+    mailbox = team.mailboxes[thread * _MAILBOX :]
     spins = 0
     while True:
         state = atomic_load(mailbox, _STATE)
         if state == _DISMISSED:
             return
         if state == _POSTED and atomic_replace(mailbox, _STATE, _POSTED, _TAKEN):
-            perform_words(mailbox[_FUNCTION], mailbox[_STRUCT], lane)
+            perform_words(mailbox[_FUNCTION], mailbox[_STRUCT], thread)
             if atomic_swap(mailbox, _STATE, _IDLE) == _AWAITED:
                 release_lock(mailbox[_LEADER_BELL])
             spins = 0
@@ -140,29 +140,29 @@ def _serve(team: Team, lane: int) -> None:
 
 
 @kernel
-def _post(team: Team, lane: int, state: int) -> None:
-    mailbox = team.mailboxes[lane * _MAILBOX :]
+def _post(team: Team, thread: int, state: int) -> None:
+    mailbox = team.mailboxes[thread * _MAILBOX :]
     if atomic_swap(mailbox, _STATE, state) == _ASLEEP:
         release_lock(mailbox[_HELPER_BELL])
 
 
 @kernel
-def run_lanes(team: Team, task: Task, n_lanes: int) -> None:
-    """Perform `task(lane)` for each lane below `n_lanes`, which is at most the team's size."""
+def run_threads(team: Team, task: Task, n_threads: int) -> None:
+    """Perform `task(thread)` for each below `n_threads`, which is at most the team's size."""
     if team.is_resting:
-        for lane in range(n_lanes):
-            perform(task, lane)
+        for thread in range(n_threads):
+            perform(task, thread)
         return
-    for lane in range(1, n_lanes):
-        mailbox = team.mailboxes[lane * _MAILBOX :]
+    for thread in range(1, n_threads):
+        mailbox = team.mailboxes[thread * _MAILBOX :]
         mailbox[_FUNCTION], mailbox[_STRUCT] = task_words(task)
-        _post(team, lane, _POSTED)
+        _post(team, thread, _POSTED)
     perform(task, 0)
-    for lane in range(1, n_lanes):
-        if atomic_replace(team.mailboxes, lane * _MAILBOX + _STATE, _POSTED, _IDLE):
-            perform(task, lane)
-    for lane in range(1, n_lanes):
-        mailbox = team.mailboxes[lane * _MAILBOX :]
+    for thread in range(1, n_threads):
+        if atomic_replace(team.mailboxes, thread * _MAILBOX + _STATE, _POSTED, _IDLE):
+            perform(task, thread)
+    for thread in range(1, n_threads):
+        mailbox = team.mailboxes[thread * _MAILBOX :]
         spins = 0
         while atomic_load(mailbox, _STATE) == _TAKEN:
             pause()
@@ -172,8 +172,8 @@ def run_lanes(team: Team, task: Task, n_lanes: int) -> None:
 
 
 @inline
-def share(count: int, lane: int, n_lanes: int, unit: int) -> tuple[int, int]:
-    """The lane's range of `count` items, which are cut only at multiples of `unit`."""
+def share(count: int, thread: int, n_threads: int, unit: int) -> tuple[int, int]:
+    """The thread's range of `count` items, which are cut only at multiples of `unit`."""
     units = (count + unit - 1) // unit
-    start, stop = units * lane // n_lanes * unit, units * (lane + 1) // n_lanes * unit
+    start, stop = units * thread // n_threads * unit, units * (thread + 1) // n_threads * unit
     return (start if start < count else count), (stop if stop < count else count)
