@@ -7,7 +7,7 @@ from stagewise.grow.tree import GrowingTree
 from stagewise.runtime.kernels import inline, kernel, perform
 from stagewise.runtime.spans import F32, I32, Bools, aligned_zeros
 from stagewise.runtime.structs import Struct, Task
-from stagewise.runtime.threads import SUM_BLOCK, Team, run_threads
+from stagewise.runtime.threads import Team, run_threads
 
 # Kernels may read this many rows past the last, to fetch ahead.
 LOOK_AHEAD = 32
@@ -49,7 +49,7 @@ class Partition(Struct):
     def __init__(self, tree: GrowingTree, n_rows: int, team: Team) -> None:
         """Make it with the largest tree that it is to follow."""
         super().__init__(team=team, tree=tree, n_rows=n_rows, weight=NO_WEIGHTS)
-        self.n_shards = team.threads_for(n_rows, SUM_BLOCK)
+        self.n_shards = team.threads_for_rows(n_rows)
         self.shard_stride = (2 * len(tree.nodes) + 31) // 32 * 32
         self.stretches = aligned_zeros(self.n_shards * self.shard_stride, np.int32)
         self.is_divided = np.zeros(len(tree.nodes), np.bool_)

@@ -29,7 +29,7 @@ class ValueRouter(Struct):
         super().__init__(tree=tree, reader=FeatureReader(features))
         self.rows = np.empty(0, np.int32) if rows is None else rows
         self.slots = np.zeros(features.n_rows if rows is None else len(rows), np.int32)
-        self.n_threads = team.threads_for(len(self.slots), SUM_BLOCK)
+        self.n_threads = team.threads_for_rows(len(self.slots))
         self._team = team
 
     def route(self) -> None:

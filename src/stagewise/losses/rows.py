@@ -71,7 +71,7 @@ class ScoredRows(Struct):
             for dtype in (np.float64, np.float32, np.float32)
         )
         self.scores += base[:, None]
-        self.n_threads = team.threads_for(n_rows, SUM_BLOCK)
+        self.n_threads = team.threads_for_rows(n_rows)
         self.block_losses = np.zeros(-(-n_rows // SUM_BLOCK))
         self.scratch = aligned_zeros(self.n_threads * (n_outputs + 1) * LANES, np.float64)
         self.validates, self.row_losses = False, np.empty(0)

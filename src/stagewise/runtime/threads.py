@@ -99,6 +99,10 @@ class Team(Struct):
         """How many threads can each have a share of the work that repays the hand-over."""
         return max(1, min(self.size, work // least_share))
 
+    def threads_for_rows(self, n_rows: int) -> int:
+        """The same for every pass over the rows, so that a thread keeps its own in its cache."""
+        return self.threads_for(n_rows, 2 * SUM_BLOCK)
+
     def __enter__(self) -> Self:
         for thread in range(1, self.size):
             for bell in (_HELPER_BELL, _LEADER_BELL):
