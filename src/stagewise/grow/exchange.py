@@ -3,7 +3,7 @@
 from stagewise.data.spread import Spread
 from stagewise.grow.node_search import NO_NODE, NodeSearch
 from stagewise.grow.pool import cells_of
-from stagewise.runtime.kernels import kernel
+from stagewise.runtime.kernels import inline, kernel
 from stagewise.runtime.spans import I64
 
 
@@ -14,30 +14,34 @@ def exchange_histograms(nodes: NodeSearch, spread: Spread, room: I64, unused: in
     _hand_back(nodes, built)
 
 
+@inline
+def _histogram(nodes: NodeSearch, node: int, plane: int) -> I64:
+    """All its features' cells, which lie together where the pool has one owner."""
+    pool = nodes.pool
+    return cells_of(pool, node, 0)[plane * pool.plane_stride :][: pool.strides[0]]
+
+
 @kernel
 def _collect(nodes: NodeSearch, built: I64) -> int:
-    pool, start = nodes.pool, 0
-    size = pool.strides[0]  # the cells have one owner
+    start = 0
     for job in range(nodes.n_jobs):
         for plane in range(nodes.words.cell_format.n_planes):
-            cells = cells_of(pool, nodes.built[job], 0)[plane * pool.plane_stride :]
-            for index in range(size):
+            cells = _histogram(nodes, nodes.built[job], plane)
+            for index in range(len(cells)):
                 built[start + index] = cells[index]
-            start += size
+            start += len(cells)
     return start
 
 
 @kernel
 def _hand_back(nodes: NodeSearch, built: I64) -> None:
-    pool, start = nodes.pool, 0
-    size = pool.strides[0]  # the cells have one owner
     for job in range(nodes.n_jobs):
         for plane in range(nodes.words.cell_format.n_planes):
-            cells = cells_of(pool, nodes.built[job], 0)[plane * pool.plane_stride :]
-            for index in range(size):
-                cells[index] = built[start + index]
+            cells = _histogram(nodes, nodes.built[job], plane)
+            for index in range(len(cells)):
+                cells[index] = built[index]
             if nodes.derived[job] != NO_NODE:
-                cells = cells_of(pool, nodes.derived[job], 0)[plane * pool.plane_stride :]
-                for index in range(size):
-                    cells[index] -= built[start + index]
-            start += size
+                parent_cells = _histogram(nodes, nodes.derived[job], plane)
+                for index in range(len(cells)):
+                    parent_cells[index] -= built[index]
+            built = built[len(cells) :]
