@@ -1,5 +1,7 @@
 """Any workers and any partitioning give the model of one process, bit for bit."""
 
+import gc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +11,7 @@ from workers import fit_on_workers, layouts
 
 import stagewise as sw
 from stagewise.data import history
+from stagewise.data.bins import Bins
 from stagewise.estimators.auto import copies, defaults, folds
 
 N = 900
@@ -127,3 +130,15 @@ def test_a_ranker_needs_each_query_on_one_worker():
 def test_what_needs_all_rows_in_one_place_is_refused_by_name(parameters):
     with pytest.raises(ValueError, match=f"{next(iter(parameters))}.* in one place"):
         fit_on_workers(sw.BoostingRegressor(**PLAIN, **parameters), X, y, *layouts(N)[0])
+
+
+def test_a_worker_s_bins_are_freed_without_a_garbage_collection():
+    model = sw.BoostingRegressor(preset="lightgbm", n_estimators=2)
+    gc.collect()
+    gc.disable()
+    try:
+        before = sum(type(own) is Bins for own in gc.get_objects())
+        fit_on_workers(model, X, y, *layouts(N)[0])
+        assert sum(type(own) is Bins for own in gc.get_objects()) == before
+    finally:
+        gc.enable()

@@ -167,6 +167,19 @@ def test_the_workers_share_out_files(client, tmp_path):
     assert_same(fitted, regressor().fit(sw.scan(tmp_path, "y")))
 
 
+def test_paths_are_the_client_s_and_so_are_the_reader_s_warnings(client, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder in ("rows", "room"):
+        Path(folder).mkdir()
+    for number in range(3):
+        Path(f"rows/{number}.csv").write_text("a,y\n1,2\n" + ",\n" * number + "3,4\n", "utf-8")
+    source = sw.scan("rows", "y", temp_dir="room", on_cluster=True)
+    with pytest.warns(UserWarning, match="Blank rows") as caught:
+        regressor().fit(source, X_val=sw.scan("rows/0.csv", "y"))
+    notes = sorted(Path(str(own.message)).name for own in caught if own.category is UserWarning)
+    assert notes == [f"{n}.csv: Blank rows are skipped: {n}." for n in (1, 2)]
+
+
 def test_the_command_line_fits_on_a_scheduler(client, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     table = X.assign(y=(y // 3).astype(int)).sort_values("y")

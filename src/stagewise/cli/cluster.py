@@ -35,7 +35,8 @@ def on_cluster(scheduler: str, source: Scan) -> Iterator[tuple[Scan, Sample]]:
     """The files as the workers find them, and their digest, while the cluster is the active one."""
     source = source.for_cluster()
     with Client(scheduler):
-        yield source, ClusterFit(Journal(), (), ()).run(_digest_own, [Files(source, source.open)])
+        files = Files(source, source.open, None)  # the fit gives the notes
+        yield source, ClusterFit(Journal(), (), ()).run(_digest_own, [files])
 
 
 def _digest_own(tables: list[Any], *_: object) -> Sample:

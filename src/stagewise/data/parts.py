@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from stagewise.data.spread import Collective
 from stagewise.data.unread import in_memory
 
+Note = Callable[[str], None]  # tells the user how something was read
+
 
 class Batch(NamedTuple):
     X: Any
@@ -56,12 +58,20 @@ class UnreadTable:
 
     target: str
     on_cluster: bool  # the workers of the active Dask cluster read it
+    note: Note
+
+    def for_cluster(self) -> "UnreadTable":
+        raise NotImplementedError
 
     def part_sizes(self) -> list[int]:
         """In any unit."""
         raise NotImplementedError
 
     def parts(
-        self, places: Iterable[int] | None = None, collective: Collective | None = None
+        self,
+        places: Iterable[int] | None = None,
+        collective: Collective | None = None,
+        relay: Note | None = None,
     ) -> AbstractContextManager[Parts]:
+        """On a worker, `relay` takes the notes to the client."""
         raise NotImplementedError

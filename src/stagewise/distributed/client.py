@@ -11,7 +11,7 @@ from distributed import Client, Future, get_client, get_worker, worker_client
 from stagewise.boost.journal import Journal
 from stagewise.boost.monitor import Callback
 from stagewise.distributed.mailbox import Mailbox
-from stagewise.distributed.tables import ClusterTable
+from stagewise.distributed.tables import ClusterTable, Deal
 from stagewise.distributed.task import Order, Work, serve
 from stagewise.distributed.watch import LostWorkerError, Watch
 
@@ -26,6 +26,7 @@ class ClusterFit:
     ) -> None:
         self._journal, self._callbacks, self._observers = journal, callbacks, observers
         self._answers: list[bool] = []  # for each round so far
+        self._notes: set[str] = set()  # which several workers or attempts may send
 
     def run(self, work: Work, tables: Sequence[ClusterTable | None]) -> Any:
         """The result of `work`, which every worker that holds rows does on its own."""
@@ -70,9 +71,16 @@ class ClusterFit:
                     return pickle.loads(*content)
                 if kind == "abandoned" and not is_failing:
                     raise LostWorkerError(*content)
+                if kind == "note":
+                    self._tell(deals[content[0]], content[1])
                 is_failing |= kind == "failed"
                 self._handle(kind, content, first_worker.put)
             watch.check(tasks, workers)
+
+    def _tell(self, deal: Deal | None, text: str) -> None:
+        if deal and deal.note and text not in self._notes:
+            self._notes.add(text)
+            deal.note(text)
 
     def _handle(self, kind: str, content: list[Any], answer: Callable[[Any], None]) -> None:
         if kind == "append":

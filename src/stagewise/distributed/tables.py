@@ -12,7 +12,7 @@ import numpy as np
 from distributed import Future, futures_of
 
 from stagewise.data.containers import is_dask
-from stagewise.data.parts import Batch, MemoryPart, Parts, UnreadTable
+from stagewise.data.parts import Batch, MemoryPart, Note, Parts, UnreadTable
 from stagewise.data.spread import Collective
 from stagewise.distributed.pairing import check_paired, length, measure
 from stagewise.distributed.shares import Shares
@@ -23,6 +23,7 @@ from stagewise.distributed.watch import LostWorkerError, Watch
 class Deal(NamedTuple):
     shares: dict[str, dict[int, Any]]  # by worker, then by the part's place in the table
     opener: Opener
+    note: Note | None = None
 
 
 class ClusterTable(Protocol):
@@ -92,6 +93,7 @@ class Files:
 
     table: UnreadTable
     opener: Opener
+    note: Note | None
 
     def deal(self, watch: Watch, stack: ExitStack) -> Deal:
         sizes, threads = self.table.part_sizes(), watch.await_workers()
@@ -99,7 +101,7 @@ class Files:
         for place in sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True):
             dealt.give(place, sorted(threads))
         shares = {worker: dict.fromkeys(own) for worker, own in dealt.places.items() if own}
-        return Deal(shares, self.opener)
+        return Deal(shares, self.opener, self.note)
 
 
 def check_dimensions(collection: Any, label: str, allowed: Sequence[int]) -> None:
@@ -184,7 +186,7 @@ class _Partition(MemoryPart):
 
 
 @contextmanager
-def _open(n_parts: int, share: dict[int, Any], collective: Collective) -> Iterator[Parts]:
+def _open(n_parts: int, share: dict[int, Any], collective: Collective, _: Note) -> Iterator[Parts]:
     own = {
         place: _Partition(X, y, np.full(length(X), weight) if np.isscalar(weight) else weight)
         for place, (X, y, weight) in share.items()

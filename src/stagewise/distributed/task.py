@@ -1,11 +1,13 @@
 """The one long task that each worker runs for a fit."""
 
+import gc
 import operator
 import pickle
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from distributed import get_client, get_worker, secede
@@ -13,13 +15,14 @@ from distributed.core import Status
 
 from stagewise.boost.journal import Journal
 from stagewise.boost.monitor import Callback, Progress
+from stagewise.data.parts import Note
 from stagewise.data.spread import Collective
 from stagewise.distributed.collective import CubeCollective, peers_of
 from stagewise.distributed.links import Abandoned, Links
 from stagewise.distributed.mailbox import Mailbox
 
 # From a worker's share of a table, by the parts' places.
-Opener = Callable[[dict[int, Any], Collective], AbstractContextManager[Any]]
+Opener = Callable[[dict[int, Any], Collective, Note], AbstractContextManager[Any]]
 # From the tables, the callbacks, the journal and the worker's number of threads.
 Work = Callable[[list[Any], Sequence[Callback], Journal, int], Any]
 
@@ -45,13 +48,14 @@ def serve(order: Order, rank: int, shares: list[dict[int, Any]]) -> None:
     with ExitStack() as stack:
         task = _Task(order, rank, stack)
         try:
-            task.run(shares)
+            return task.run(shares)
         except Abandoned as reason:
             task.reports.put([("abandoned", str(reason))])
         except Exception:
             # Before the links close, so that the client does not take this for a lost worker.
             task.reports.put([("failed",)])
             raise
+    gc.collect()  # the broken exchange's traceback holds the rows and bins in a cycle
 
 
 class _Task(Journal):
@@ -68,10 +72,7 @@ class _Task(Journal):
 
     def run(self, shares: list[dict[int, Any]]) -> None:
         self._meet_peers()
-        tables = [
-            self._stack.enter_context(opener(share, self._collective)) if opener else None
-            for opener, share in zip(self._order.openers, shares, strict=True)
-        ]
+        tables = [self._open(number, share) for number, share in enumerate(shares)]
         result = self._order.work(tables, [self._after_round], self, self._worker.state.nthreads)
         traffic = {"exchanges": self._links.n_exchanges, "bytes": self._links.n_bytes_received}
         self._worker.log_event("stagewise", {"rounds": self._n_rounds} | traffic)
@@ -83,6 +84,15 @@ class _Task(Journal):
 
     def append(self, name: str, text: bytes) -> None:
         self._report(("append", name, text))
+
+    def _open(self, table: int, share: dict[int, Any]) -> Any:
+        if (opener := self._order.openers[table]) is None:
+            return None
+        relay = partial(self._relay_note, table)
+        return self._stack.enter_context(opener(share, self._collective, relay))
+
+    def _relay_note(self, table: int, text: str) -> None:
+        self.reports.put([("note", table, text)])
 
     def _after_round(self, progress: Progress) -> bool:
         self._check()

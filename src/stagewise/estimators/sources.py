@@ -58,7 +58,7 @@ def cluster_tables(
     def table(given: tuple[Any, ...], suffix: str) -> Any:
         X, y, weight = given
         if _is_scanned(X, y, weight, suffix):
-            return Files(X, X.parts)
+            return Files(X, X.for_cluster().parts, X.note)
         labels = [f"{name}{suffix}" for name in ("X", "y", "sample_weight")]
         if X is None or y is None:
             raise ValueError(f"fit needs both {labels[0]} and {labels[1]}.")

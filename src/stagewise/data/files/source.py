@@ -1,6 +1,6 @@
 """Files that stand for a table which need not fit in memory."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,7 +13,7 @@ from stagewise.data.files.listing import AnyPath, Listed, list_files
 from stagewise.data.files.options import Kind, ReadOptions
 from stagewise.data.files.table import Columns, TableFile
 from stagewise.data.files.typed import TypedFile, type_files
-from stagewise.data.parts import Batch, Part, Parts, UnreadTable
+from stagewise.data.parts import Batch, Note, Part, Parts, UnreadTable
 from stagewise.data.scratch import Scratch
 from stagewise.data.spread import Collective
 
@@ -35,7 +35,7 @@ class Scan(UnreadTable):
     temp_dir: Path | None = None
     memory: int | None = None
     on_cluster: bool = False
-    note: Callable[[str], None] = field(default=warn, repr=False)
+    note: Note = field(default=warn, repr=False)
     target_type: Any = field(default=None, repr=False)  # to which the target is cast
     opened: _Opened | None = field(default=None, repr=False)
 
@@ -50,14 +50,18 @@ class Scan(UnreadTable):
     def for_cluster(self) -> "Scan":
         """Its workers have working directories of their own."""
         files = [own._replace(path=own.path.absolute()) for own in self.files]
-        return replace(self, files=files, on_cluster=True)
+        folder = self.temp_dir and self.temp_dir.absolute()
+        return replace(self, files=files, temp_dir=folder, on_cluster=True)
 
     def part_sizes(self) -> list[int]:
         return [path.stat().st_size for path in self.paths]
 
     @contextmanager
     def open(
-        self, places: Iterable[int] | None = None, collective: Collective | None = None
+        self,
+        places: Iterable[int] | None = None,
+        collective: Collective | None = None,
+        relay: Note | None = None,
     ) -> Iterator["Scan"]:
         """With its text parsed. Each process of a collective gives the `places` of its files."""
         if self.opened is not None:
@@ -68,16 +72,19 @@ class Scan(UnreadTable):
         with closing(Scratch(self.temp_dir, self.memory)) as scratch:
             with naming_keywords() if self.note is warn else nullcontext():
                 files = {place: self._open(self.files[place]) for place in places}
-                how = self.columns, self.reading, scratch, collective, self.note
+                how = self.columns, self.reading, scratch, collective, relay or self.note
                 typed = type_files(files, *how)
             yield replace(self, opened=_Opened(typed, scratch, collective))
 
     @contextmanager
     def parts(
-        self, places: Iterable[int] | None = None, collective: Collective | None = None
+        self,
+        places: Iterable[int] | None = None,
+        collective: Collective | None = None,
+        relay: Note | None = None,
     ) -> Iterator[Parts]:
         """A part is a file."""
-        with self.open(places, collective) as whole:
+        with self.open(places, collective, relay) as whole:
             assert whole.opened is not None
             typed, scratch, collective = whole.opened
             filled = self._filled_floats(typed.values())
