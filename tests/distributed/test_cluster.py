@@ -197,6 +197,14 @@ def test_the_command_line_fits_on_a_scheduler(client, tmp_path, monkeypatch):
     assert records[0]["validation"] == records[1]["validation"]
 
 
+def test_a_malformed_scheduler_address_is_named(tmp_path):
+    X.assign(y=y).to_csv(path := tmp_path / "rows.csv", index=False)
+    options = ["--target", "y", "-o", str(tmp_path / "model"), "--scheduler", "127.0.0.1:port"]
+    result = CliRunner().invoke(main, ["fit", str(path), *options])
+    assert result.exit_code == 2
+    assert "--scheduler needs an address" in result.output
+
+
 def test_the_manual_s_examples_run(client, tmp_path, monkeypatch):
     page = (Path(__file__).parents[2] / "docs" / "dask.md").read_text(encoding="utf-8")
     monkeypatch.chdir(tmp_path)

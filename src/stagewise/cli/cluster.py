@@ -34,7 +34,13 @@ class _Distinct(Sample):
 def on_cluster(scheduler: str, source: Scan) -> Iterator[tuple[Scan, Sample]]:
     """The files as the workers find them, and their digest, while the cluster is the active one."""
     source = source.for_cluster()
-    with Client(scheduler):
+    try:
+        client = Client(scheduler)
+    except ValueError as error:
+        raise ValueError(
+            f"--scheduler needs an address such as tcp://HOST:8786, not '{scheduler}': {error}"
+        ) from None
+    with client:
         files = Files(source, source.open, None)  # the fit gives the notes
         yield source, ClusterFit(Journal(), (), ()).run(_digest_own, [files])
 

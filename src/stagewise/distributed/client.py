@@ -110,8 +110,8 @@ def _active_client() -> Iterator[Client]:
         client = get_client()
     except ValueError:
         raise ValueError(
-            "X is a Dask collection, and no cluster is active. Start a dask.distributed.Client "
-            "first, or pass X.compute() and y.compute()."
+            "X is for a Dask cluster, and no cluster is active. Start a dask.distributed.Client "
+            "first. Or fit here: compute() the collections, or scan without on_cluster."
         ) from None
     if client.asynchronous:
         raise ValueError("fit blocks, so it needs a Client with asynchronous=False.")
