@@ -131,6 +131,19 @@ def test_one_index_in_two_orders_is_refused(client):
     assert_same(regressor().fit(*renumbered), regressor().fit(X, y))
 
 
+def test_values_without_an_index_are_refused_beside_a_table_that_dask_sorts(client):
+    table = pd.DataFrame(NUMBERS).add_prefix("x").assign(y=y)
+    in_order = dd.from_pandas(table, npartitions=3)
+    shuffled = dd.from_pandas(table.sample(frac=1, random_state=0), npartitions=3)
+    for lazy in (shuffled, in_order.sort_values("x0"), in_order.set_index("x0", drop=False)):
+        for method in (regressor().fit, regressor().fit(NUMBERS, y).score):
+            for target in (y.to_numpy(), lazy["y"].values):
+                with pytest.raises(ValueError, match="y has no index to show"):
+                    method(lazy.drop(columns="y"), target)
+    fitted = regressor().fit(in_order.drop(columns="y"), y.to_numpy())
+    assert_same(fitted, regressor().fit(table.drop(columns="y"), y))
+
+
 def test_a_score_pairs_the_rows_of_a_table_that_dask_sorts(client, tmp_path):
     table = pd.DataFrame(NUMBERS).add_prefix("x").assign(key=np.arange(N_ROWS) % 7, y=y)
     dd.from_pandas(table, npartitions=8).to_parquet(tmp_path)

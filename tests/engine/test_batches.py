@@ -140,3 +140,17 @@ def test_a_team_rests_while_its_leader_keeps_losing_the_core(monkeypatch):
     assert rests_after(10, 0.001, 0.001)
     assert not rests_after(300, 0.001, 0)
     assert not rests_after(10, 0.05, 0.05)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_ties_go_to_the_first_feature_where_one_side_weighs_a_billionth_of_the_other(seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.integers(16, size=(500, 40)), rng.normal(size=500)
+    weight = np.exp(6 * rng.normal(size=500))
+    shape = {"max_leaf_nodes": 250, "min_samples_leaf": 1, "l2_regularization": 1.0}
+    plain, *others = (
+        estimator(shape, categorical_features=None, **own).fit(X, y, weight).model_
+        for own in ({}, {"n_jobs": 3}, {"bundle_features": True})
+    )
+    for other in others:
+        assert_same_trees(other, plain)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stagewise.data.containers import is_dask
 from stagewise.data.tables import count_rows
 
 
@@ -46,8 +47,27 @@ def check_paired(ours: Sequence[Extent], theirs: Sequence[Extent], labels: Seque
         raise ValueError(
             f"{labels[0]} and {labels[1]} have the same index in a different order, and rows are "
             "paired by position. Dask's from_pandas, for one, sorts by the index. Take both from "
-            f"one Dask DataFrame, or pass {labels[1]}.values if their positions are right."
+            "one Dask DataFrame."
         )
+
+
+def check_traceable(table: Any, partner: Any, labels: Sequence[str]) -> None:
+    """Values without an index cannot show whether they follow a DataFrame that Dask sorts."""
+    if partner is None or np.isscalar(partner) or hasattr(partner, "reset_index"):
+        return
+    if is_dask(table) and hasattr(table, "reset_index") and any(map(_sorts, table.expr.walk())):
+        raise ValueError(
+            f"Dask sorts the rows of {labels[0]}, as from_pandas does by the index, and "
+            f"{labels[1]} has no index to show that it is in the same order. Pass {labels[1]} as a "
+            "column of the same Dask DataFrame."
+        )
+
+
+def _sorts(step: Any) -> bool:
+    kind = type(step).__name__
+    if kind == "FromPandas":
+        return step.operand("sort") and not step.operand("frame").index.is_monotonic_increasing
+    return kind in ("SortValues", "SetIndex")
 
 
 def _whole(chunks: Sequence[Extent]) -> tuple[int, int, int]:

@@ -8,7 +8,7 @@ import dask
 import numpy as np
 from numpy.typing import NDArray
 
-from stagewise.distributed.pairing import check_paired, measure
+from stagewise.distributed.pairing import check_paired, check_traceable, measure
 from stagewise.distributed.tables import by_kind, check_dimensions, is_array, with_whole_rows
 
 Predict = Callable[[Any], NDArray[Any]]
@@ -36,6 +36,8 @@ def predict_lazily(predict: Predict, X: Any, columns: list[Any] | None) -> Any:
 
 def computed(predicted: Any, y: Any, weight: Any) -> list[Any]:
     values = [predicted, y, weight]
+    check_traceable(predicted, y, ("X", "y"))
+    check_traceable(predicted, weight, ("X", "sample_weight"))
     for own in by_kind(values):
         for at, value in zip(own, dask.compute(*own.values()), strict=True):
             values[at] = value

@@ -14,7 +14,7 @@ from distributed import Future, futures_of
 from stagewise.data.containers import is_dask
 from stagewise.data.parts import Batch, MemoryPart, Note, Parts, UnreadTable
 from stagewise.data.spread import Collective
-from stagewise.distributed.pairing import check_paired, length, measure
+from stagewise.distributed.pairing import check_paired, check_traceable, length, measure
 from stagewise.distributed.shares import Shares
 from stagewise.distributed.task import Opener
 from stagewise.distributed.watch import LostWorkerError, Watch
@@ -42,6 +42,7 @@ class Collections:
         for at, (value, label) in enumerate(zip(self.values, self.labels, strict=True)):
             if is_dask(value):
                 check_dimensions(value, label, (1, 2) if at else (2,))
+            check_traceable(self.values[0], value, (self.labels[0], label))
 
     def deal(self, watch: Watch, stack: ExitStack) -> Deal:
         client, held = watch.client, list[Future]()

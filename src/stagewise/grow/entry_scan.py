@@ -10,6 +10,7 @@ from stagewise.data.binning import MAX_BINS
 from stagewise.grow.bundles import NO_FEATURE, Bundle, cell_of
 from stagewise.grow.categories import scan_levels
 from stagewise.grow.cells import gradient_of, mass_of, may_be_leaf
+from stagewise.grow.gain import bar_terms, may_reach
 from stagewise.grow.histograms import finish_tally
 from stagewise.grow.node_search import NodeSearch, allowed_for, node_of
 from stagewise.grow.scan import LANES, padded, raise_bar, scan_feature, score_parent
@@ -24,7 +25,6 @@ from stagewise.runtime.vectors import (
     lowest_one,
     mask_bits,
     minimum,
-    multiply_add,
     splat,
     where,
 )
@@ -72,10 +72,8 @@ def scan_bundle(scan: BundleScan, side: int, cells: I64, stride: int, lines: I32
     shift, mass_mask = cell_format.gradient_shift, cell_format.mass_mask
     total, total_mass = gradient_of(cell_format, cells[0]), mass_of(cell_format, masses[0])
     score_parent(scanner, cells, stride)
-    # A cut scores (G_L·S - G·A)² / (A·B·S) + G² / S, where A + B = S are the curvatures. An L1
-    # penalty can only lower that.
     both, last_band, scanned = total_mass + 2 * l2, 0, 0
-    needed = raise_bar(scanner) * both - total * total
+    terms = bar_terms(raise_bar(scanner), total, both, l2)
     words = mass_words = splat(0, np.int64, LANES)
     for index in range(1, len(lines)):
         prefetch(cells, lines[minimum(index + 16, len(lines) - 1)] * LANES)
@@ -84,17 +82,15 @@ def scan_bundle(scan: BundleScan, side: int, cells: I64, stride: int, lines: I32
         words = (words & same) + load(cells, start, LANES)
         mass_words = (mass_words & same) + load(masses, start, LANES)
         mass = mass_words & mass_mask
-        curvature = exact_float(mass) + l2
-        tilt = multiply_add(exact_float(words >> shift), both, -total * curvature)
-        excess = multiply_add(tilt, tilt, (curvature - both) * curvature * needed)
+        is_high = may_reach(terms, exact_float(words >> shift), exact_float(mass))
         scanned &= same
         irregular = bundle.irregular[band]
-        hopeful = (mask_bits(excess >= 0) | irregular) & mask_bits(mass > 0) & ~scanned
+        hopeful = (mask_bits(is_high) | irregular) & mask_bits(mass > 0) & ~scanned
         if hopeful:
             is_valid = may_be_leaf(cell_format, mass) & (total_mass - mass >= cell_format.min_mass)
             sure = mask_bits(is_valid) | irregular
             scanned |= _scan_band(scan, side, cells, stride, band, hopeful, sure)
-            needed = raise_bar(scanner) * both - total * total
+            terms = bar_terms(raise_bar(scanner), total, both, l2)
 
 
 @kernel

@@ -4,7 +4,7 @@
 """
 
 from stagewise.runtime.kernels import inline
-from stagewise.runtime.vectors import Lanes, maximum, minimum
+from stagewise.runtime.vectors import Lanes, maximum, minimum, multiply_add
 
 
 @inline
@@ -37,3 +37,26 @@ def split_gain(score: Lanes, parent_score: float, gain_scale: float) -> Lanes:
     gain = (score - parent_score * (1 + 1e-13)) * gain_scale
     magnified = gain * (2.0**13 + 1)
     return magnified - (magnified - gain)
+
+
+@inline
+def bar_terms(bar: float, gradient: float, both: float, shift: float) -> tuple[float, ...]:
+    """For `may_reach`, from a node's G and the sum S of its two sides' curvatures.
+
+    A side's curvature is its mass plus `shift`. Rounding must not fail a cut, so each side is taken
+    a little lighter, and the bar a little lower.
+    """
+    slope, doubt = -gradient / both, both * 2.0**-50
+    return slope, shift - doubt, both - 2 * doubt, (bar * (1 - 1e-6) + gradient * slope) / both
+
+
+@inline
+def may_reach(terms: tuple[float, ...], gradient: Lanes, mass: Lanes) -> Lanes:
+    """Whether a cut may score the bar, from one side's sums and with no division.
+
+    With curvatures A and B, the score is (G_A - G·A / S)² · S / (A·B) + G² / S, or less under L1.
+    """
+    slope, shift, both, needed = terms
+    curvature = mass + shift
+    tilt = multiply_add(curvature, slope, gradient)
+    return tilt * tilt >= (both - curvature) * (curvature * needed)

@@ -1,6 +1,5 @@
 """Searching a table that has a bin for every value. Each thread scans its own packs of features."""
 
-import weakref
 from functools import partial
 
 import numpy as np
@@ -61,9 +60,7 @@ class HistogramSearch(Struct):
         self.exchanging = None
         if not spread.is_alone:
             room = np.empty(PLANES * max_jobs * n_cells.sum(), np.int64)
-            # ctypes keeps a callback in a cycle, which must not hold the bins after the fit.
-            self._exchange = partial(exchange_histograms, nodes, spread, room)
-            self.exchanging = PythonTask(weakref.proxy(self._exchange))
+            self.exchanging = PythonTask(partial(exchange_histograms, nodes, spread, room))
             self.exchange = self.exchanging
         if tree.growth == OBLIVIOUS:
             self.level_gains = aligned_zeros(2 * n_cells.sum(), np.float64)

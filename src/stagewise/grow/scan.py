@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from stagewise.grow.cells import CellFormat, draw_cut, gradient_of, has_rows, mass_of, may_be_leaf
-from stagewise.grow.gain import shrink, split_gain, split_score
+from stagewise.grow.gain import bar_terms, may_reach, shrink, split_gain, split_score
 from stagewise.grow.tree import BIN_SET_BYTES, NODE, Nodes
 from stagewise.model.trees import LEAF
 from stagewise.runtime.kernels import inline, kernel, perform
@@ -26,7 +26,6 @@ from stagewise.runtime.vectors import (
     mask_bits,
     maximum,
     minimum,
-    multiply_add,
     reinterpret,
     splat,
     where,
@@ -179,8 +178,7 @@ def raise_bar(scanner: Scanner) -> float:
 def _may_pass_bar(scanner: Scanner, cells: I64, masses: I64, moved: int) -> bool:
     """A test for one output that most features fail, with no division and no branch to mispredict.
 
-    Of the limits on rows and on hessians it checks the one that binds more. It leaves out the L1
-    penalty, which can only lower a score.
+    Of the limits on rows and on hessians it checks the one that binds more.
     """
     cell_format, l2, last = scanner.cell_format, scanner.cell_format.l2, len(cells) - 1
     total, total_mass = gradient_of(cell_format, cells[last]), mass_of(cell_format, masses[last])
@@ -190,17 +188,14 @@ def _may_pass_bar(scanner: Scanner, cells: I64, masses: I64, moved: int) -> bool
         field, least = cell_format.mass_mask, cell_format.min_mass
     moved_word, moved_mass = cells[0] & moved, mass_of(cell_format, masses[0]) & moved
     low, extent = (moved_mass & field) + least, (total_mass & field) - 2 * least
-    # With curvatures A + B = S, the score is (G_L - G·A / S)² · S / (A·B) + G² / S.
-    both, shift = total_mass + 2 * l2, l2 - moved_mass
-    slope, passes = -total / both, 0
-    needed = (scanner.bar + total * slope) / both
+    terms = bar_terms(scanner.bar, total, total_mass + 2 * l2, l2 - moved_mass)
+    passes = 0
     for start in range(0, len(cells), LANES):
         words = load(masses, start, LANES)
         is_valid = reinterpret((words & field) - low, np.uint64) <= extent
-        curvature = exact_float(mass_of(cell_format, words)) + shift
+        mass = exact_float(mass_of(cell_format, words))
         gradient = gradient_of(cell_format, load(cells, start, LANES) - moved_word)
-        tilt = multiply_add(curvature, slope, gradient)
-        passes |= mask_bits(is_valid & (tilt * tilt >= (both - curvature) * (curvature * needed)))
+        passes |= mask_bits(is_valid & may_reach(terms, gradient, mass))
     return extent >= 0 and passes != 0
 
 

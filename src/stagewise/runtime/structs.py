@@ -68,7 +68,8 @@ class PythonTask(Task):
                 errors.append(error)
 
         self._struct, self._errors = _TaskFunction(call), errors
-        self.words = (ctypes.cast(self._struct, ctypes.c_void_p).value or 0, 0)
+        # `ctypes.cast` would make a cycle, which keeps what the function holds.
+        self.words = (ctypes.c_int64.from_buffer(self._struct).value, 0)
 
     def raise_error(self) -> None:
         if self._errors:
