@@ -70,10 +70,11 @@ def _pass_for(n_planes: int, word_of: Inline[..., Lanes]) -> Kernel[..., None]:
         last_tallies = tallies[n_in_fours * size :]
         for index in range(n_rows):
             row, coming = rows[index], rows[index + LOOK_AHEAD]
-            prefetch(codes, coming * stride + n_packs - 1)
             prefetch(codes, coming * stride)
             prefetch(planes, coming)
-            if n_planes > 1:
+            if n_planes == 1:  # a fourth address would not fit the registers
+                prefetch(codes, coming * stride + n_packs - 1)
+            else:
                 prefetch(masses, coming)
             own, word = codes[row * stride :], word_of(planes, masses, row)
             if n_packs >= 4:
