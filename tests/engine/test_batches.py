@@ -154,3 +154,13 @@ def test_ties_go_to_the_first_feature_where_one_side_weighs_a_billionth_of_the_o
     )
     for other in others:
         assert_same_trees(other, plain)
+
+
+def test_an_oblivious_split_stands_where_a_later_cut_has_a_count_that_wraps():
+    rng = np.random.default_rng(0)
+    light, heavy = np.arange(4096 + 4) % 127, 127 + np.arange(8000) % 73
+    X = np.column_stack([np.append(light, heavy), rng.normal(size=(12_100, 3))])
+    y, weight = 1000.0 * (X[:, 0] < 60) + 5 * X[:, 1:].sum(axis=1), np.where(X[:, 0] < 127, 1e-3, 1)
+    shape = {"growth": "oblivious", "max_depth": 5, "max_leaf_nodes": 0}
+    trees = estimator(shape, categorical_features=None).fit(X, y, weight).model_.trees
+    assert trees.threshold[trees.tree_start[:-1]].tolist() == [59.5] * 4

@@ -22,10 +22,10 @@ from stagewise.grow.settings import TreeSettings
 from stagewise.grow.tree import LEAFWISE, GrowingTree
 from stagewise.runtime.threads import Team
 
-# Threads gain nothing from meeting less often than after this many cells, and workers little.
+# A batch's cells: for threads what their caches hold, and for workers what is sent at once.
 _THREAD_BATCH_CELLS, _WORKER_BATCH_CELLS, _MOST_JOBS = 2**17, 2**21, 64
 _THREAD_REACH, _WORKER_REACH = 0.4, 0.5
-# Packing a tree's own features anew costs a sixth of adding them up, and some 50 µs.
+# Packing only a tree's own features saved a quarter of a fit at a share of 0.5, and 6% at 0.8.
 _THINNED_SHARE, _LEAST_REPACKED_CODES = 0.8, 2**18
 
 

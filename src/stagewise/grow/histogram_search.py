@@ -15,7 +15,7 @@ from stagewise.grow.node_search import NO_NODE, NodeSearch, allowed_for, count_s
 from stagewise.grow.oblivious import add_level_gains, follow_level, reset_level, take_level_gains
 from stagewise.grow.partition import Partition
 from stagewise.grow.pool import HistogramPool, cells_of, count_cells
-from stagewise.grow.scan import padded, reset, scan_feature
+from stagewise.grow.scan import Scanner, padded, reset, scan_feature
 from stagewise.grow.settings import TreeSettings
 from stagewise.grow.tree import OBLIVIOUS
 from stagewise.runtime.kernels import inline, kernel, perform
@@ -89,18 +89,22 @@ def packs_of(search: HistogramSearch, thread: int) -> tuple[int, int]:
     return share(search.packs.n_packs, thread, len(search.nodes.threads), 1)
 
 
+@inline
+def _turn_to(nodes: NodeSearch, scanner: Scanner, node: int) -> None:
+    scanner.node = node
+    scanner.has_few_rows = (
+        nodes.is_alone and nodes.sizes[node] < 1 << scanner.cell_format.count_bits
+    )
+    reset(scanner)
+
+
 @kernel
 def _do_packs(search: HistogramSearch, thread: int) -> None:
     nodes, packs = search.nodes, search.packs
     first, stop = packs_of(search, thread)
     for job in range(nodes.n_jobs):
         for side in range(count_sides(nodes, job)):
-            scanner, size = (
-                nodes.threads[thread].scanners[side],
-                nodes.sizes[node_of(nodes, job, side)],
-            )
-            scanner.has_few_rows = nodes.is_alone and size < 1 << scanner.cell_format.count_bits
-            reset(scanner)
+            _turn_to(nodes, nodes.threads[thread].scanners[side], node_of(nodes, job, side))
         tile = tile_size(search.builder, job)
         for start in range(first, stop, tile):
             count = minimum(tile, stop - start)
@@ -115,16 +119,16 @@ def _do_packs(search: HistogramSearch, thread: int) -> None:
 
 
 @kernel
-def _scan_feature(search: HistogramSearch, thread_number: int, job: int, feature: int) -> None:
+def _scan_feature(search: HistogramSearch, number: int, job: int, feature: int) -> None:
     nodes, pool = search.nodes, search.nodes.pool
-    thread, n_cells = nodes.threads[thread_number], count_cells(pool, feature)
+    thread, n_cells = nodes.threads[number], count_cells(pool, feature)
     for turn in range(count_sides(nodes, job)):
         # A level's gains are summed in the nodes' order, whichever of them was built.
         side = turn ^ (NO_NODE < nodes.derived[job] < nodes.built[job])
         node = node_of(nodes, job, side)
         if allowed_for(nodes, job, side)[feature] and nodes.tree.nodes[node].is_open:
             scanner, cells = thread.scanners[side], cells_of(pool, node, feature)
-            scanner.node, scanner.feature = node, feature
+            scanner.feature = feature
             if nodes.tree.growth == OBLIVIOUS:
                 gains = level_gains_of(search, feature)
                 add_level_gains(scanner, gains, cells, n_cells, pool.plane_stride)
@@ -156,5 +160,6 @@ def _follow(search: HistogramSearch, node: int) -> None:
     nodes, pool = search.nodes, search.nodes.pool
     split = nodes.tree.nodes[node:]
     cells, n_cells = cells_of(pool, node, split[0].feature), count_cells(pool, split[0].feature)
-    nodes.threads[0].scanners[1].node = node
-    follow_level(nodes.threads[0].scanners[1], split, cells, n_cells, pool.plane_stride)
+    scanner = nodes.threads[0].scanners[1]
+    _turn_to(nodes, scanner, node)
+    follow_level(scanner, split, cells, n_cells, pool.plane_stride)

@@ -1,7 +1,7 @@
 """A partition that marks each row with its leaf's slot, in one byte.
 
 A split passes over all the marks, but 64 at a time, and only a node whose histogram is added up
-needs a list of its rows. In a small tree that takes a third of the time of keeping lists.
+needs a list of its rows. Up to 256 leaves, that is quicker than keeping a list for every node.
 """
 
 import numpy as np
