@@ -27,7 +27,7 @@ def faults(
     own = None
     if bad.any():
         row = int(bad.argmax())
-        first = row if spread.is_alone else int(spread.numbers()[row])
+        first = row if spread.is_alone else int(spread.numbers[row])
         own = Faults(int(np.count_nonzero(bad)), first, example and example(row))
     return spread.collective.combine(own, _both)
 

@@ -119,7 +119,7 @@ def shared(cells: Cells, spread: Spread) -> Coded:
     if spread.is_alone or isinstance(cells, _SharedCodes):
         return cells
     counts, firsts = cells.counts(), np.full(len(cells.values), np.iinfo(np.uint32).max, np.uint32)
-    np.minimum.at(firsts, cells.codes, spread.numbers())
+    np.minimum.at(firsts, cells.codes, spread.numbers)
     tally = _count_in({}, zip(counts.tolist(), firsts.tolist(), cells.values, strict=True))
     whole = spread.collective.combine(tally, lambda a, b: _count_in(dict(a), b.values()))
     seen = sorted((own for own in whole.values() if own[2] is not None), key=lambda own: own[1])

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -48,6 +49,7 @@ class Spread:
         """All the rows, of which `n_own` lie here."""
         return n_own if self.is_alone else int(self.sizes.sum())
 
+    @cached_property
     def numbers(self) -> NDArray[np.uint32]:
         """Each own row's position among all, which keys its random draws. Empty if alone."""
         if self.is_alone:
@@ -58,7 +60,7 @@ class Spread:
 
     def positions(self, n_own: int) -> NDArray[np.int64]:
         """The same written out, also if alone."""
-        return (np.arange(n_own) if self.is_alone else self.numbers()).astype(np.int64, copy=False)
+        return (np.arange(n_own) if self.is_alone else self.numbers).astype(np.int64, copy=False)
 
     def locate(self, numbers: NDArray[Any]) -> tuple[NDArray[np.bool_], NDArray[Any]]:
         """Which of these positions among all rows lie here, and where those stand among the own."""

@@ -61,7 +61,7 @@ class Gradients(Struct):
         super().__init__(gradient=gradient, hessian=hessian, weight=weight, is_bounded=is_bounded)
         self.sample = weight if is_sampled and len(weight) else NO_WEIGHTS
         self.n_rows, self.width = n_rows, gradient.size // n_rows if n_rows else 1
-        self.spread, self.numbers = spread, spread.numbers()
+        self.spread, self.numbers = spread, spread.numbers
         self.n_threads = team.threads_for_rows(n_rows)
         self.block_statistics = np.empty(-(-n_rows // SUM_BLOCK) * STATISTICS)
         self.statistics = np.empty(STATISTICS)

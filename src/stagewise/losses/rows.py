@@ -59,7 +59,7 @@ class ScoredRows(Struct):
         team: Team,
         spread: Spread = ALONE,
     ) -> None:
-        self.team, self.spread, self.numbers = team, spread, spread.numbers()
+        self.team, self.spread, self.numbers = team, spread, spread.numbers
         self.is_weighted = weight is not None
         self.has_curvature = True  # a custom loss says so anew in each round
         self.n_rows, self.n_outputs = n_rows, n_outputs = len(target), len(base)
