@@ -17,6 +17,7 @@ import pytest
 from click.testing import CliRunner
 from distributed import Client, wait
 from mixed_table import mixed_table
+from same_trees import assert_same_trees
 from sklearn.base import clone
 
 import stagewise as sw
@@ -81,8 +82,7 @@ def regressor(**parameters):
 
 
 def assert_same(one, other):
-    for name, own in vars(one.model_.trees).items():
-        np.testing.assert_array_equal(own, getattr(other.model_.trees, name), name)
+    assert_same_trees(one.model_, other.model_)
     assert one.validation_loss_ == other.validation_loss_
     assert one.params_ == other.params_
 

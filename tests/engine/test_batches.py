@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from same_trees import assert_same_trees
 from workers import ThreadCollective, fit_on_workers, layouts
 
 import stagewise as sw
@@ -37,11 +38,6 @@ def table(n_rows):
 def estimator(shape, **parameters):
     plain = {"preset": "lightgbm", "n_estimators": 4, "categorical_features": [7, 9], "n_jobs": 1}
     return sw.BoostingRegressor(**plain | shape | parameters)
-
-
-def assert_same_trees(first, second):
-    for name in ("feature", "threshold", "missing_left", "value", "weight", "category_words"):
-        np.testing.assert_array_equal(getattr(first.trees, name), getattr(second.trees, name))
 
 
 @pytest.mark.parametrize("n_rows", [1500, 12_001])

@@ -4,6 +4,7 @@ import zlib
 import numpy as np
 import pandas as pd
 import pytest
+from same_trees import assert_same_trees
 from scipy import sparse
 from sklearn.base import clone
 
@@ -28,8 +29,7 @@ def model(**parameters):
 
 
 def assert_same(one, other):
-    for name, own in vars(one.model_.trees).items():
-        np.testing.assert_array_equal(own, getattr(other.model_.trees, name), name)
+    assert_same_trees(one.model_, other.model_)
     assert one.history_ == other.history_
 
 
